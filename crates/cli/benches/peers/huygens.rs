@@ -1,0 +1,26 @@
+//! Our side: one run of `huygens bench`.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::child::Child;
+use crate::measure::Measure;
+
+/// Returns the run's median, in the measure's unit.
+pub(crate) fn run(measure: Measure) -> Result<f64> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_huygens"));
+    command.args(["bench", &measure.to_string(), "--json"]);
+    let name = format!("`huygens bench {measure} --json`");
+    let output = Child::spawn(name.clone(), command)?.finish()?;
+    parse_median(&output, measure.unit()).with_context(|| format!("{name} printed {output:?}"))
+}
+
+fn parse_median(output: &str, unit: &str) -> Result<f64> {
+    let result: Value = serde_json::from_str(output).context("expected one JSON object")?;
+    ensure!(result["unit"] == unit, "expected `unit` to be {unit:?}");
+    (result["median"].as_f64())
+        .filter(|&median| median > 0.0)
+        .context("expected `median` to be a positive number")
+}
