@@ -1,0 +1,68 @@
+//! What can go wrong at the seam.
+
+use std::io;
+
+use huygens_cassini::{InterruptVector, NodeId};
+
+/// A failure of the host, the IOMMU or the fabric.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BusError {
+    /// A system call failed.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was being done.
+        action: &'static str,
+        /// The kernel's answer.
+        cause: io::Error,
+    },
+    /// The host would not give the memory.
+    #[error("cannot allocate {bytes} bytes: {cause}; ask for less")]
+    OutOfMemory {
+        /// The size asked for.
+        bytes: usize,
+        /// The kernel's answer.
+        cause: io::Error,
+    },
+    /// No free range of bus addresses is large enough.
+    #[error("no {bytes} contiguous bytes of bus address space are free; close some regions")]
+    OutOfBusAddresses {
+        /// The size asked for.
+        bytes: u64,
+    },
+    /// The IOMMU holds as many mappings as it can.
+    #[error("the IOMMU already holds its limit of {limit} mappings; use fewer, larger regions")]
+    MappingLimit {
+        /// The limit.
+        limit: usize,
+    },
+    /// The IOMMU refused a mapping or its removal.
+    #[error("the IOMMU refused {bytes} bytes at bus address {address:#x}: {cause}")]
+    MappingRefused {
+        /// The first bus address.
+        address: u64,
+        /// The size.
+        bytes: u64,
+        /// The error number that the kernel gives for this.
+        cause: io::Error,
+    },
+    /// The function has no such interrupt.
+    #[error("the device has no interrupt vector {0}")]
+    NoSuchVector(InterruptVector),
+    /// Another NIC has this address.
+    #[error("node id {0} is already in use on this fabric; choose another, or another fabric")]
+    NodeIdInUse(NodeId),
+    /// The address is not one that a NIC can have.
+    #[error("node id {0} is a multicast address; choose a lower one")]
+    NodeIdNotUnicast(NodeId),
+    /// The peer is on a fabric that this NIC is not cabled to.
+    #[error("node {0} is on another fabric; give both processes the same HUYGENS_FABRIC")]
+    OtherFabric(NodeId),
+}
+
+impl BusError {
+    /// For `map_err`: names what a failed system call was meant to do.
+    pub fn during<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System { action, cause: cause.into() }
+    }
+}

@@ -1,0 +1,40 @@
+//! Telling the process that made an object from a child that inherited it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::{BusError, Memory};
+
+/// Knows whether the calling process is the one that created it.
+///
+/// It costs one load: the kernel zeroes a marked page in every child. That needs no handler, so
+/// it also sees a raw `clone`. Where the kernel cannot do it, the process id is compared instead.
+#[derive(Clone, Debug)]
+pub struct ForkGuard {
+    marker: Memory,
+    creator: u32,
+}
+
+impl ForkGuard {
+    /// A guard for the calling process.
+    ///
+    /// # Errors
+    /// If the host will not give one page.
+    pub fn new() -> Result<Self, BusError> {
+        let marker = Memory::zeroed(8)?;
+        let is_wiped_on_fork = marker.wipe_on_fork();
+        // Without wiping, 2 sends every check to the system call.
+        marker.words()[0].store(if is_wiped_on_fork { 1 } else { 2 }, Relaxed);
+        Ok(Self { marker, creator: std::process::id() })
+    }
+
+    /// Whether this is a child of the creator. A child must not touch the device, take a lock
+    /// that a vanished thread may hold, or undo anything that the parent still uses.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        match self.marker.words()[0].load(Relaxed) {
+            1 => false,
+            0 => true,
+            _ => std::process::id() != self.creator,
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The seam between the driver and a PCI function, real or simulated.
+//!
+//! A [`Bus`] is all that the driver knows of its device: registers, DMA mapping, interrupts,
+//! time and a place on a fabric. Each backend builds one, and nothing in it says which did.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("Huygens needs 64-bit little-endian Linux");
+
+mod dma;
+mod error;
+mod fork;
+mod memory;
+mod ranges;
+mod route;
+mod seam;
+mod signal;
+mod time;
+
+pub use dma::{BusAddress, DmaAccess, DmaMapping, DmaSpace};
+pub use error::BusError;
+pub use fork::ForkGuard;
+pub use memory::{Memory, PAGE_BYTES};
+pub use ranges::RangeAllocator;
+pub use route::Route;
+pub use seam::{
+    Bar, Bus, Chore, ConfigSpace, InterruptTarget, Interrupts, Iommu, IommuLimits, Network,
+    Scheduler,
+};
+pub use signal::Signal;
+pub use time::Timestamp;
+pub use vm_memory::VolatileSlice;

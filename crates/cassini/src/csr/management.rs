@@ -1,0 +1,116 @@
+//! The management block (MB) and the PCIe interface (PI): identity, reset and bus requests.
+
+use crate::NicAddress;
+
+registers! {
+    /// Holds the other blocks in reset. The `cold_rst` fields must be left alone.
+    RESET: Reset = "c_mb_cfg_misc" at 0x5000_4000;
+    /// Which chip this is. Reading it also flushes earlier stores.
+    REVISION: Revision = "c_mb_sts_rev" at 0x5000_4008;
+    /// Words with no meaning to the hardware.
+    SCRATCH: Scratch = "c_mb_dbg_scratch" at 0x5000_4020 [8 * 8];
+    /// The timeouts of the three rings that carry register accesses.
+    RING_TIMEOUTS: RingTimeout = "c_mb_cfg_crmc" at 0x5000_d000 [3 * 8];
+    /// The engine that copies registers to host memory.
+    COPY_ENGINE: CopyEngine = "c_pi_cfg_dmac" at 0x5080_2008;
+    /// Each address context's twin, which enables and shapes its PCIe requests.
+    BUS_CONTEXTS: BusContext = "c_pi_cfg_acxt" at 0x5082_0000 [1024 * 8];
+}
+
+layouts! {
+    /// The fields of [`RESET`].
+    pub struct Reset[1] {
+        word 0 {
+            nic_warm_rst0: bool[1] = 1,
+            nic_warm_rst1: bool[1] = 1,
+            nic_warm_rst2: bool[1] = 1,
+            nic_warm_rst3: bool[1] = 1,
+            nic_warm_rst4: bool[1] = 1,
+            nic_warm_rst5: bool[1] = 1,
+            nic_warm_rst6: bool[1] = 1,
+            nic_warm_rst7: bool[1] = 1,
+            nic_warm_rst8: bool[1] = 1,
+            nic_warm_rst9: bool[1] = 1, _: 6,
+            nic_warm_rst_mask: u16[10],
+            mb_warm_rst_mask: bool[1],
+            pi_warm_rst_mask: bool[1], _: 3,
+            halt_clock_en: bool[1],
+            cold_rst_enable: u16[16],
+            cold_rst: bool[1],
+            mb_cold_rst_enable: bool[1],
+            cold_rst_on_perst: bool[1],
+            cold_rst_on_hot_rst: bool[1],
+            skip_rom_load_on_forced_cold_rst: bool[1],
+            ignore_link_req_rst: bool[1],
+            ignore_gpout_all_done: bool[1],
+            ignore_gpout_efuse_done: bool[1],
+            ignore_gpout_temp_pushed: bool[1],
+            ignore_ancil_osc_clk_rdy: bool[1], _: 6,
+        }
+    }
+
+    /// The fields of [`REVISION`].
+    pub struct Revision[1] {
+        word 0 {
+            rev: u16[16] ReadOnly = 2,
+            device_id: u16[16] ReadOnly = 0x501,
+            vendor_id: u16[16] ReadOnly = 0x17db,
+            proto: u16[12] ReadOnly,
+            platform: u8[4] ReadOnly,
+        }
+    }
+
+    /// The fields of [`SCRATCH`].
+    pub struct Scratch[1] {
+        word 0 { scratch: u64[64], }
+    }
+
+    /// The fields of [`RING_TIMEOUTS`].
+    pub struct RingTimeout[1] {
+        word 0 {
+            ring_timeout: u8[8] = 0xff,
+            rready_timeout_disable: bool[1],
+            bready_timeout_disable: bool[1],
+            rd_addr_invalid_decerr_disable: bool[1], _: 53,
+        }
+    }
+
+    /// The fields of [`COPY_ENGINE`].
+    pub struct CopyEngine[1] {
+        word 0 {
+            desc_index: u16[10], _: 2,
+            enable: bool[1],
+            start: NicAddress[1],
+            done: bool[1] ReadOnly,
+            cpl_event_enable: bool[1],
+            status: u8[2] ReadOnly,
+            irq_on_done: bool[1],
+            irq_on_error: bool[1], _: 44,
+        }
+    }
+
+    /// The fields of [`BUS_CONTEXTS`].
+    pub struct BusContext[1] {
+        word 0 {
+            ac_en: bool[1],
+            vf_en: bool[1],
+            vf_num: u8[6],
+            steering_tag: u8[8],
+            ph_en: bool[1],
+            phints: u8[2],
+            no_snoop: bool[1],
+            mem_rd_ro: bool[1],
+            flush_req_ro: bool[1],
+            translation_req_ro: bool[1],
+            fetching_amo_ro: bool[1],
+            ido: bool[1],
+            at1: bool[1],
+            pasid_en: bool[1],
+            pasid: u32[20],
+            pasid_rsvd: u8[2],
+            pasid_er: bool[1],
+            pasid_pmr: bool[1],
+            reserved: u16[13],
+        }
+    }
+}

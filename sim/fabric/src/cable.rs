@@ -1,0 +1,68 @@
+//! What a NIC is plugged into.
+
+use huygens_bus::VolatileSlice;
+use huygens_cassini::NodeId;
+
+use crate::{Request, Response};
+
+/// Carries requests and their responses. Between two NICs, each kind stays in order.
+///
+/// Payloads are lent in place, so that a NIC can move them by DMA with no copy in between.
+pub trait Cable {
+    /// Sends one request to `node`. If there is room, `build` gets the space for a payload of
+    /// `payload_bytes`, at most 2 KiB, and gives the header, or `None` to send nothing after all.
+    fn send(
+        &mut self,
+        node: NodeId,
+        payload_bytes: usize,
+        build: impl FnOnce(VolatileSlice<'_>) -> Option<Request>,
+    ) -> Departure;
+
+    /// Makes sure that the requests sent so far get noticed.
+    fn finish_sending(&mut self);
+
+    /// Offers `receiver` a bounded batch of what has arrived, and says whether it took any.
+    fn receive(&mut self, receiver: &mut impl Receiver) -> bool;
+}
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It is on its way.
+    Sent,
+    /// `build` gave nothing.
+    Withheld,
+    /// There is no room yet.
+    Blocked,
+    /// No such node is there.
+    Unroutable,
+}
+
+/// The NIC at the end of a cable.
+pub trait Receiver {
+    /// Handles a request. `reply` is room for [`Request::reply_bytes`]. The cable has checked that
+    /// the request comes from its `source`, and nothing else.
+    fn request(
+        &mut self,
+        request: &Request,
+        payload: VolatileSlice<'_>,
+        reply: VolatileSlice<'_>,
+    ) -> Reception<Option<Response>>;
+
+    /// Handles a response from `node`.
+    fn response(
+        &mut self,
+        node: NodeId,
+        response: &Response,
+        payload: VolatileSlice<'_>,
+    ) -> Reception<()>;
+}
+
+/// Whether a receiver is done with a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reception<Answer> {
+    /// It is. A request that gets no response was discarded.
+    Done(Answer),
+    /// Offer the same packet again later, and hold back those behind it.
+    Later,
+}

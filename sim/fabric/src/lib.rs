@@ -1,0 +1,12 @@
+//! Packets, and the cables that carry them between simulated NICs.
+//!
+//! Most of Cassini's wire protocol is not public, so the packets are our own. They carry what the
+//! public request headers do.
+
+mod cable;
+mod packet;
+pub mod shared_memory;
+pub mod switch;
+
+pub use cable::{Cable, Departure, Receiver, Reception};
+pub use packet::{MessageTag, PacketTag, Request, RequestKind, Response};

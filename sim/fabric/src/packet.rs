@@ -1,0 +1,331 @@
+//! Requests and responses, and their encoding as words.
+
+use bitfield_struct::bitfield;
+use huygens_cassini::atomic::AtomicFunction;
+use huygens_cassini::{
+    AtomicOperation, AtomicType, Comparison, Destination, FabricAddress, MatchId, NodeId,
+    PACKET_PAYLOAD_BYTES, PacketSlot, PortalList, ReturnCode, VirtualNetworkId,
+};
+
+/// Pairs a response with its request.
+#[bitfield(u32)]
+#[derive(PartialEq, Eq)]
+pub struct PacketTag {
+    #[bits(11)]
+    slot_number: u16,
+    /// How often the slot has been used, so that a late response finds no taker.
+    #[bits(21)]
+    generation: u32,
+}
+
+impl PacketTag {
+    /// The tag of a slot's first use.
+    pub const fn first(slot: PacketSlot) -> Self {
+        Self::new().with_slot_number(slot.get())
+    }
+
+    /// The tag of the same slot's next use.
+    #[must_use]
+    pub const fn next(self) -> Self {
+        Self::from_bits(self.into_bits().wrapping_add(1 << Self::GENERATION_OFFSET))
+    }
+
+    /// The sender's tracking slot.
+    pub const fn slot(self) -> PacketSlot {
+        PacketSlot::wrapping(self.slot_number() as usize)
+    }
+}
+
+/// Groups the packets of one message among those from one NIC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MessageTag(u32);
+
+impl MessageTag {
+    /// The tag for the next message.
+    #[must_use]
+    pub const fn next(self) -> Self {
+        Self((self.0 + 1) % (1 << SenderWord::MESSAGE_BITS))
+    }
+}
+
+/// What a request asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestKind {
+    /// Write the payload.
+    Put,
+    /// Read, and answer with the bytes.
+    Get,
+    /// Combine the payload, which is one or two operands, with the target.
+    Atomic,
+    /// The same, and answer with the old value.
+    FetchingAtomic,
+}
+
+impl RequestKind {
+    /// Whether it changes the target's memory.
+    pub const fn writes(self) -> bool {
+        !matches!(self, Self::Get)
+    }
+
+    /// Whether its response carries data.
+    pub const fn fetches(self) -> bool {
+        matches!(self, Self::Get | Self::FetchingAtomic)
+    }
+}
+
+/// The header of a request packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// Echoed in the response.
+    pub tag: PacketTag,
+    /// The sender.
+    pub source: NodeId,
+    /// The virtual network that the sender's queue is in.
+    pub network: VirtualNetworkId,
+    /// The endpoint.
+    pub destination: Destination,
+    /// What to do.
+    pub kind: RequestKind,
+    /// It stands alone: it has no match bits and no place in an order.
+    pub restricted: bool,
+    /// Make the data visible before answering.
+    pub flush: bool,
+    /// The sender could not read its buffer. There is no payload, and the message ends here.
+    pub source_error: bool,
+    /// The message that it is part of.
+    pub message: MessageTag,
+    /// The size of the whole message.
+    pub message_bytes: u32,
+    /// Where in the message this packet starts.
+    pub message_offset: u32,
+    /// The size of the payload.
+    pub payload_bytes: u16,
+    /// Where in the list entry the message starts.
+    pub remote_offset: u64,
+    /// Who the sender's software says it is.
+    pub initiator: MatchId,
+    /// Picks the list entry on a matching portal.
+    pub match_bits: u64,
+    /// Passed on to the target's event.
+    pub header_data: u64,
+    /// For an atomic, what it computes.
+    pub function: AtomicFunction,
+}
+
+/// The header of a response packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Response {
+    /// The request's.
+    pub tag: PacketTag,
+    /// How it went.
+    pub code: ReturnCode,
+    /// The list on which the request matched.
+    pub list: PortalList,
+    /// How many of the packet's bytes were written or read.
+    pub accepted_bytes: u16,
+    /// The size of the payload.
+    pub payload_bytes: u16,
+}
+
+impl Request {
+    /// How many bytes of the message this packet covers.
+    #[inline]
+    pub fn packet_bytes(&self) -> usize {
+        (self.message_bytes.saturating_sub(self.message_offset) as usize).min(PACKET_PAYLOAD_BYTES)
+    }
+
+    /// Whether the message ends with this packet.
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        self.source_error
+            || self.message_bytes.saturating_sub(self.message_offset) as usize
+                <= PACKET_PAYLOAD_BYTES
+    }
+
+    /// The most data that its response can carry.
+    #[inline]
+    pub fn reply_bytes(&self) -> usize {
+        if self.kind.fetches() { self.packet_bytes() } else { 0 }
+    }
+}
+
+/// The low byte of a packet's first word is left to the cable.
+pub(crate) const CABLE_BITS: u64 = 0xff;
+
+#[bitfield(u64)]
+struct RequestWord {
+    __: u8,
+    #[bits(12)]
+    payload_bytes: u16,
+    #[bits(2)]
+    kind: u8,
+    restricted: bool,
+    flush: bool,
+    source_error: bool,
+    #[bits(7)]
+    index_extension: u8,
+    #[bits(32)]
+    tag: PacketTag,
+}
+
+#[bitfield(u64)]
+struct OffsetWord {
+    #[bits(56)]
+    remote_offset: u64,
+    #[bits(4)]
+    operation: u8,
+    #[bits(4)]
+    operand_type: u8,
+}
+
+#[bitfield(u64)]
+struct SenderWord {
+    network: u16,
+    #[bits(20)]
+    source: u32,
+    #[bits(3)]
+    comparison: u8,
+    #[bits(25)]
+    message: u32,
+}
+
+#[bitfield(u64)]
+struct ResponseWord {
+    __: u8,
+    #[bits(12)]
+    payload_bytes: u16,
+    #[bits(6)]
+    code: u8,
+    #[bits(2)]
+    list: u8,
+    is_answer: bool,
+    #[bits(3)]
+    __: u8,
+    #[bits(32)]
+    tag: PacketTag,
+}
+
+impl Request {
+    /// Seven, so that a request with an 8-byte payload fills one cache line.
+    pub(crate) const WORDS: usize = 7;
+
+    #[inline]
+    pub(crate) fn encode(&self) -> [u64; Self::WORDS] {
+        let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+        [
+            RequestWord::new()
+                .with_payload_bytes(self.payload_bytes)
+                .with_kind(self.kind as u8)
+                .with_restricted(self.restricted)
+                .with_flush(self.flush)
+                .with_source_error(self.source_error)
+                .with_index_extension(self.destination.index_extension)
+                .with_tag(self.tag)
+                .into_bits(),
+            pair(self.destination.address.into_bits(), self.initiator.0),
+            OffsetWord::new()
+                .with_remote_offset(self.remote_offset % (1 << OffsetWord::REMOTE_OFFSET_BITS))
+                .with_operation(self.function.operation.0)
+                .with_operand_type(self.function.operand_type.0)
+                .into_bits(),
+            pair(self.message_bytes, self.message_offset),
+            self.match_bits,
+            self.header_data,
+            SenderWord::new()
+                .with_network(self.network.get())
+                .with_source(self.source.get())
+                .with_comparison(self.function.comparison.0)
+                .with_message(self.message.0)
+                .into_bits(),
+        ]
+    }
+
+    /// Any words decode. The cable checks the payload size, and the NIC everything else.
+    #[inline]
+    pub(crate) fn decode(words: [u64; Self::WORDS]) -> Self {
+        let [first, addresses, offset, sizes, match_bits, header_data, sender] = words;
+        let first = RequestWord::from_bits(first);
+        let (offset, sender) = (OffsetWord::from_bits(offset), SenderWord::from_bits(sender));
+        Self {
+            tag: first.tag(),
+            source: NodeId::wrapping(sender.source() as usize),
+            network: VirtualNetworkId::wrapping(sender.network().into()),
+            destination: Destination {
+                address: FabricAddress::from_bits(addresses as u32),
+                index_extension: first.index_extension() % 32,
+            },
+            kind: match first.kind() {
+                0 => RequestKind::Put,
+                1 => RequestKind::Get,
+                2 => RequestKind::Atomic,
+                _ => RequestKind::FetchingAtomic,
+            },
+            restricted: first.restricted(),
+            flush: first.flush(),
+            source_error: first.source_error(),
+            message: MessageTag(sender.message()),
+            message_bytes: sizes as u32,
+            message_offset: (sizes >> 32) as u32,
+            payload_bytes: first.payload_bytes(),
+            remote_offset: offset.remote_offset(),
+            initiator: MatchId((addresses >> 32) as u32),
+            match_bits,
+            header_data,
+            function: AtomicFunction {
+                operation: AtomicOperation(offset.operation()),
+                operand_type: AtomicType(offset.operand_type()),
+                comparison: Comparison(sender.comparison()),
+            },
+        }
+    }
+}
+
+impl Response {
+    pub(crate) const WORDS: usize = 2;
+
+    /// `None` stands for a request that was discarded.
+    #[inline]
+    pub(crate) fn encode(response: Option<&Self>) -> [u64; Self::WORDS] {
+        let Some(response) = response else { return [0; Self::WORDS] };
+        let first = ResponseWord::new()
+            .with_is_answer(true)
+            .with_payload_bytes(response.payload_bytes)
+            .with_code(response.code.0)
+            .with_list(response.list.0)
+            .with_tag(response.tag);
+        [first.into_bits(), response.accepted_bytes.into()]
+    }
+
+    #[inline]
+    pub(crate) fn decode([first, accepted]: [u64; Self::WORDS]) -> Option<Self> {
+        let first = ResponseWord::from_bits(first);
+        first.is_answer().then(|| Self {
+            tag: first.tag(),
+            code: ReturnCode(first.code()),
+            list: PortalList(first.list()),
+            accepted_bytes: accepted as u16,
+            payload_bytes: first.payload_bytes(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn whatever_decodes_survives_encoding_and_leaves_the_cable_its_bits() {
+        let mut random = ChaCha8Rng::seed_from_u64(1);
+        for _ in 0..1000 {
+            let request = Request::decode(random.random());
+            assert_eq!(Request::decode(request.encode()), request);
+            assert_eq!(request.encode()[0] & CABLE_BITS, 0);
+            let response = Response::decode(random.random());
+            assert_eq!(Response::decode(Response::encode(response.as_ref())), response);
+            assert_eq!(Response::encode(response.as_ref())[0] & CABLE_BITS, 0);
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! One end of a link: requests flow one way, and their responses the other.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use huygens_bus::{Memory, VolatileSlice};
+use huygens_cassini::NodeId;
+
+use super::bell::{BELL_BYTES, Bell};
+use super::ring::{Direction, Garbage, LINK_BYTES, Rings, SLOTS};
+use super::socket::{Connection, Message, map_sealed, sealed_file};
+use crate::{Departure, Receiver, Reception, Request, Response};
+
+/// The most packets taken from one link before the others get a turn.
+const BATCH: u64 = 32;
+
+#[derive(Debug)]
+pub(super) struct Link {
+    pub(super) connection: Connection,
+    /// The ring that this end reads.
+    reads: Direction,
+    /// The peer and the rings. At the accepting end they come with the peer's hello.
+    established: Option<(NodeId, Rings)>,
+    peer_bell: Option<Bell>,
+    sent: u64,
+    received: u64,
+    /// It is on the list of links that are polled.
+    pub(super) is_hot: bool,
+    /// It has carried a packet since the cable last looked for idle links.
+    pub(super) was_used: bool,
+    /// The peer has gone. What it wrote before that is still delivered.
+    pub(super) is_closing: bool,
+}
+
+impl Link {
+    /// The end that sends requests. It can do so at once, before the peer has accepted.
+    pub(super) fn open(
+        connection: Connection,
+        own_node: NodeId,
+        own_bell: BorrowedFd<'_>,
+        peer: NodeId,
+    ) -> io::Result<Self> {
+        let file = sealed_file(LINK_BYTES)?;
+        let rings = Rings(Memory::shared(&file, LINK_BYTES).map_err(io::Error::other)?);
+        connection.send_hello(own_node, file.as_fd(), own_bell)?;
+        Ok(Self {
+            reads: Direction::Responses,
+            established: Some((peer, rings)),
+            ..Self::accepted(connection)
+        })
+    }
+
+    /// The end that answers requests.
+    pub(super) fn accepted(connection: Connection) -> Self {
+        Self {
+            connection,
+            reads: Direction::Requests,
+            established: None,
+            peer_bell: None,
+            sent: 0,
+            received: 0,
+            is_hot: false,
+            was_used: false,
+            is_closing: false,
+        }
+    }
+
+    /// Acts on what the peer has said on the socket. An error means that the link is over.
+    pub(super) fn read_socket(&mut self, own_bell: BorrowedFd<'_>) -> io::Result<()> {
+        for _ in 0..BATCH {
+            match self.connection.receive()? {
+                None => break,
+                Some(Message::Wake) => {}
+                Some(Message::Hello { node, rings, bell }) if self.established.is_none() => {
+                    self.established = Some((node, Rings(map_sealed(&rings, LINK_BYTES)?)));
+                    self.peer_bell = Some(Bell(map_sealed(&bell, BELL_BYTES)?));
+                    self.connection.send_welcome(own_bell)?;
+                }
+                Some(Message::Welcome { bell }) if self.reads == Direction::Responses => {
+                    self.peer_bell = Some(Bell(map_sealed(&bell, BELL_BYTES)?));
+                }
+                Some(_) => return Err(io::ErrorKind::InvalidData.into()),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        payload_bytes: usize,
+        build: impl FnOnce(VolatileSlice<'_>) -> Option<Request>,
+    ) -> Departure {
+        let Some((_, rings)) =
+            self.established.as_ref().filter(|_| self.sent - self.received < SLOTS)
+        else {
+            return Departure::Blocked;
+        };
+        let payload = rings.payload(Direction::Requests, self.sent, Request::WORDS, payload_bytes);
+        let Some(request) = payload.ok().and_then(build) else { return Departure::Withheld };
+        rings.publish(Direction::Requests, self.sent, request.encode());
+        self.sent += 1;
+        self.was_used = true;
+        Departure::Sent
+    }
+
+    /// Delivers a batch of packets, and says whether there were any.
+    #[inline]
+    pub(super) fn receive(&mut self, receiver: &mut impl Receiver) -> Result<bool, Garbage> {
+        let Some((peer, rings)) = &self.established else { return Ok(false) };
+        let start = self.received;
+        while self.received < start + BATCH {
+            let was_taken = match self.reads {
+                Direction::Requests => answer(*peer, rings, self.received, receiver)?,
+                Direction::Responses => {
+                    self.received < self.sent && collect(*peer, rings, self.received, receiver)?
+                }
+            };
+            if !was_taken {
+                break;
+            }
+            self.received += 1;
+        }
+        if self.received == start {
+            return Ok(false);
+        }
+        self.was_used = true;
+        if self.reads == Direction::Requests {
+            self.notify_peer();
+        }
+        Ok(true)
+    }
+
+    /// Tells a peer that is not polling this link that there is something on it.
+    #[inline]
+    pub(super) fn notify_peer(&self) {
+        let Some((_, rings)) = &self.established else { return };
+        let writes = match self.reads {
+            Direction::Requests => Direction::Responses,
+            Direction::Responses => Direction::Requests,
+        };
+        // Pairs with the fence in `park`: either we see it parked, or it sees our packets.
+        fence(SeqCst);
+        let bit = rings.parking_word(writes).load(Relaxed);
+        if bit != 0 && self.peer_bell.as_ref().is_none_or(|bell| bell.ring(bit)) {
+            self.connection.wake();
+        }
+    }
+
+    /// Asks the peer to ring `bit` from now on. Returns false, and does not, if a packet waits.
+    pub(super) fn park(&self, bit: u64) -> bool {
+        self.set_parking_word(bit);
+        fence(SeqCst);
+        let is_empty = !self.has_packet();
+        if !is_empty {
+            self.unpark();
+        }
+        is_empty
+    }
+
+    pub(super) fn unpark(&self) {
+        self.set_parking_word(0);
+    }
+
+    fn set_parking_word(&self, value: u64) {
+        if let Some((_, rings)) = &self.established {
+            rings.parking_word(self.reads).store(value, Relaxed);
+        }
+    }
+
+    /// Whether `receive` would find something, garbage included.
+    pub(super) fn has_packet(&self) -> bool {
+        let is_expected = self.reads == Direction::Requests || self.received < self.sent;
+        let rings = self.established.as_ref().filter(|_| is_expected);
+        rings.is_some_and(|(_, rings)| rings.peek::<1>(self.reads, self.received) != Ok(None))
+    }
+}
+
+#[inline]
+fn answer(
+    peer: NodeId,
+    rings: &Rings,
+    number: u64,
+    receiver: &mut impl Receiver,
+) -> Result<bool, Garbage> {
+    let Some(header) = rings.peek(Direction::Requests, number)? else { return Ok(false) };
+    let request = Request::decode(header);
+    let payload_bytes = request.payload_bytes.into();
+    let payload = rings.payload(Direction::Requests, number, Request::WORDS, payload_bytes)?;
+    let reply_at = |bytes| rings.payload(Direction::Responses, number, Response::WORDS, bytes);
+    let reply = reply_at(request.reply_bytes())?;
+    // A switch port passes only what carries the address it was assigned.
+    let reception = if request.source == peer {
+        receiver.request(&request, payload, reply)
+    } else {
+        Reception::Done(None)
+    };
+    let Reception::Done(response) = reception else { return Ok(false) };
+    if let Some(bytes) = response.map(|response| response.payload_bytes.into())
+        && bytes < reply.len()
+    {
+        // A reply that came out shorter may belong in the slot, and not in the cell.
+        reply.copy_to_volatile_slice(reply_at(bytes)?);
+    }
+    rings.publish(Direction::Responses, number, Response::encode(response.as_ref()));
+    Ok(true)
+}
+
+#[inline]
+fn collect(
+    peer: NodeId,
+    rings: &Rings,
+    number: u64,
+    receiver: &mut impl Receiver,
+) -> Result<bool, Garbage> {
+    let Some(header) = rings.peek(Direction::Responses, number)? else { return Ok(false) };
+    let Some(response) = Response::decode(header) else { return Ok(true) };
+    let bytes = response.payload_bytes.into();
+    let payload = rings.payload(Direction::Responses, number, Response::WORDS, bytes)?;
+    Ok(receiver.response(peer, &response, payload) == Reception::Done(()))
+}

@@ -1,0 +1,298 @@
+//! The cable between NICs in different processes of one user on one host.
+//!
+//! The first request to a node opens a link to it. Links that carry traffic are *hot*, and are
+//! polled. Idle ones are parked: their writer then rings the reader's bell, which is one word for
+//! all links, and makes a system call only if the reader has gone to sleep.
+
+mod bell;
+mod descriptors;
+mod link;
+mod ring;
+mod socket;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bell::{BELL_BYTES, Bell};
+use huygens_bus::{BusError, Memory, Signal, VolatileSlice};
+use huygens_cassini::NodeId;
+use link::Link;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+pub use socket::FabricId;
+use socket::{Connection, Listener, sealed_file};
+
+use crate::{Cable, Departure, Receiver, Request};
+
+/// An epoll token is a link's index, with this bit set for its peer's exit.
+const PEER_EXITED: u64 = 1 << 32;
+const LISTENER: u64 = u64::MAX;
+
+/// One NIC's connection to a fabric of shared memory.
+#[derive(Debug)]
+pub struct SharedMemoryCable {
+    fabric: FabricId,
+    node: NodeId,
+    listener: Listener,
+    sockets: Arc<Epoll>,
+    bell: Bell,
+    bell_file: OwnedFd,
+    links: Slab<Link>,
+    /// The link that carries requests to each node.
+    routes: FxHashMap<NodeId, usize>,
+    hot: Vec<usize>,
+    /// The link last sent on, if its peer has yet to be told.
+    unannounced: Option<usize>,
+}
+
+/// Waits for a cable's sockets without holding the cable.
+#[derive(Debug)]
+pub struct SocketWatcher(Arc<Epoll>);
+
+impl SocketWatcher {
+    /// Sleeps until a socket needs [`SharedMemoryCable::serve_sockets`], which makes it return
+    /// true, or until `signal` is raised or `timeout` passes.
+    pub fn wait(&self, signal: &Signal, timeout: Duration) -> bool {
+        let mut watched =
+            [self.0.0.as_fd(), signal.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        poll(&mut watched, Signal::poll_timeout(timeout)).is_ok() && watched[0].any() == Some(true)
+    }
+}
+
+impl SharedMemoryCable {
+    /// Joins `fabric` as `node`.
+    ///
+    /// # Errors
+    /// [`BusError::NodeIdInUse`], or a lack of descriptors or memory.
+    pub fn join(fabric: FabricId, node: NodeId) -> Result<Self, BusError> {
+        let listener = Listener::claim(fabric, node)?;
+        let watch = || {
+            let sockets = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+            // Edge-triggered, so that a link that cannot be accepted does not cause a spin.
+            let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
+            sockets.add(&listener, EpollEvent::new(flags, LISTENER)).map(|()| sockets)
+        };
+        let sockets = Arc::new(watch().map_err(BusError::during("watch the fabric's socket"))?);
+        let bell_file = sealed_file(BELL_BYTES).map_err(BusError::during("create a memfd"))?;
+        Ok(Self {
+            fabric,
+            node,
+            listener,
+            sockets,
+            bell: Bell(Memory::shared(&bell_file, BELL_BYTES)?),
+            bell_file,
+            links: Slab::new(),
+            routes: FxHashMap::default(),
+            hot: Vec::new(),
+            unannounced: None,
+        })
+    }
+
+    /// A way to wait for [`Self::serve_sockets`] to have work.
+    pub fn watcher(&self) -> SocketWatcher {
+        SocketWatcher(Arc::clone(&self.sockets))
+    }
+
+    /// How many links are open, in either direction.
+    pub fn link_count(&self) -> usize {
+        self.links.len()
+    }
+
+    /// Accepts new links, and notices wake-ups and departed peers. It never blocks.
+    pub fn serve_sockets(&mut self) {
+        let mut events = [EpollEvent::empty(); 32];
+        let count = self.sockets.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        for token in events[..count].iter().map(EpollEvent::data) {
+            if token == LISTENER {
+                self.accept_all();
+            } else {
+                self.serve_link((token & !PEER_EXITED) as usize, token & PEER_EXITED != 0);
+            }
+        }
+    }
+
+    /// Stops polling the links that have carried nothing since the last call.
+    pub fn park_idle_links(&mut self) {
+        self.park_if(|link| !std::mem::take(&mut link.was_used));
+    }
+
+    /// Looks at every link and at the listener, in case a hint was lost or trampled on.
+    pub fn sweep(&mut self) {
+        self.accept_all();
+        self.heat_where(|_, link| link.has_packet());
+    }
+
+    /// Asks peers to wake us through the sockets. Returns false if there is work to do first.
+    pub fn prepare_to_sleep(&mut self) -> bool {
+        self.park_if(|_| true);
+        self.bell.set_asleep(true);
+        self.answer_bell();
+        self.hot.is_empty()
+    }
+
+    /// Tells peers that someone is polling again.
+    pub fn stay_awake(&self) {
+        self.bell.set_asleep(false);
+    }
+
+    fn accept_all(&mut self) {
+        loop {
+            match self.listener.accept() {
+                Ok(connection) => match self.add(Link::accepted(connection)) {
+                    Ok(index) => self.serve_link(index, false),
+                    Err(error) => tracing::warn!("cannot watch a new link: {error}"),
+                },
+                Err(Errno::EACCES) => tracing::debug!("refused a link from another user"),
+                Err(Errno::ECONNABORTED | Errno::ECONNREFUSED | Errno::EINTR) => {}
+                Err(Errno::EAGAIN) => return,
+                Err(error) => return tracing::warn!("cannot accept a link: {error}"),
+            }
+        }
+    }
+
+    fn serve_link(&mut self, index: usize, has_exited: bool) {
+        let Some(link) = self.links.get_mut(index).filter(|link| !link.is_closing) else { return };
+        let outcome = link.read_socket(self.bell_file.as_fd());
+        if outcome.is_err() || has_exited {
+            tracing::debug!("a link is closing: {outcome:?}");
+            self.start_closing(index);
+        }
+        self.heat(index);
+    }
+
+    fn add(&mut self, link: Link) -> nix::Result<usize> {
+        let entry = self.links.vacant_entry();
+        let index = entry.key();
+        let watch = |descriptor: BorrowedFd<'_>, token| {
+            self.sockets.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, token))
+        };
+        watch(link.connection.as_fd(), index as u64)?;
+        if let Some(process) = link.connection.process() {
+            // Without it, the socket's closing and the NIC's timeouts still tell.
+            let _ = watch(process, index as u64 | PEER_EXITED);
+        }
+        entry.insert(link);
+        Ok(index)
+    }
+
+    fn start_closing(&mut self, index: usize) {
+        let link = &mut self.links[index];
+        link.is_closing = true;
+        // A forked child's copies would keep them in the set after we close ours.
+        for descriptor in link.connection.process().into_iter().chain([link.connection.as_fd()]) {
+            let _ = self.sockets.delete(descriptor);
+        }
+        self.routes.retain(|_, route| *route != index);
+    }
+
+    #[cold]
+    fn open_link(&mut self, node: NodeId) -> Result<usize, Departure> {
+        let mut open = || -> io::Result<usize> {
+            let connection = Connection::open(self.fabric, node)?;
+            let link = Link::open(connection, self.node, self.bell_file.as_fd(), node)?;
+            Ok(self.add(link)?)
+        };
+        let index = open().map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => Departure::Blocked,
+            io::ErrorKind::ConnectionRefused | io::ErrorKind::BrokenPipe => Departure::Unroutable,
+            _ => {
+                tracing::warn!("cannot open a link to node {node}: {error}");
+                Departure::Unroutable
+            }
+        })?;
+        self.routes.insert(node, index);
+        Ok(index)
+    }
+
+    #[inline]
+    fn heat(&mut self, index: usize) {
+        let link = &mut self.links[index];
+        if !link.is_hot {
+            link.is_hot = true;
+            link.unpark();
+            self.hot.push(index);
+        }
+    }
+
+    #[cold]
+    fn heat_where(&mut self, is_wanted: impl Fn(usize, &Link) -> bool) {
+        for index in 0..self.links.capacity() {
+            if self.links.get(index).is_some_and(|link| is_wanted(index, link)) {
+                self.heat(index);
+            }
+        }
+    }
+
+    #[inline]
+    fn answer_bell(&mut self) {
+        let rung = self.bell.take();
+        if rung != 0 {
+            self.heat_where(|index, link| rung & Bell::bit_of(index) != 0 && link.has_packet());
+        }
+    }
+
+    fn park_if(&mut self, mut is_idle: impl FnMut(&mut Link) -> bool) {
+        self.hot.retain(|&index| {
+            let link = &mut self.links[index];
+            link.is_hot = link.is_closing || !(is_idle(link) && link.park(Bell::bit_of(index)));
+            link.is_hot
+        });
+    }
+}
+
+impl Cable for SharedMemoryCable {
+    #[inline]
+    fn send(
+        &mut self,
+        node: NodeId,
+        payload_bytes: usize,
+        build: impl FnOnce(VolatileSlice<'_>) -> Option<Request>,
+    ) -> Departure {
+        let index = match self.routes.get(&node).copied().map_or_else(|| self.open_link(node), Ok) {
+            Ok(index) => index,
+            Err(departure) => return departure,
+        };
+        self.heat(index);
+        let departure = self.links[index].send(payload_bytes, build);
+        if departure == Departure::Sent && self.unannounced != Some(index) {
+            self.finish_sending();
+            self.unannounced = Some(index);
+        }
+        departure
+    }
+
+    #[inline]
+    fn finish_sending(&mut self) {
+        if let Some(link) = self.unannounced.take().and_then(|index| self.links.get(index)) {
+            link.notify_peer();
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, receiver: &mut impl Receiver) -> bool {
+        self.answer_bell();
+        let mut took_any = false;
+        let mut position = 0;
+        while let Some(&index) = self.hot.get(position) {
+            let link = &mut self.links[index];
+            let outcome = link.receive(receiver);
+            took_any |= outcome == Ok(true);
+            if outcome.is_err() || link.is_closing && !link.has_packet() {
+                if outcome.is_err() {
+                    tracing::warn!("dropping a link whose ring holds garbage");
+                }
+                self.start_closing(index);
+                self.links.remove(index);
+                self.hot.swap_remove(position);
+            } else {
+                position += 1;
+            }
+        }
+        took_any
+    }
+}

@@ -1,0 +1,118 @@
+//! The two rings of a link, in memory that both ends map.
+//!
+//! The end that opened the link writes requests, and the other writes responses. They run in
+//! lock step: response n answers request n, and frees its slot. So there are no read pointers to
+//! share, and a target always has room to answer.
+//!
+//! A slot is two cache lines: the header, then the payload if it is small. A larger payload goes
+//! in the slot's own cell. The header's first word carries a stamp that changes with every lap,
+//! so a reader polls the slot itself, and a small packet costs one cache line.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use huygens_bus::{Memory, PAGE_BYTES, VolatileSlice};
+use huygens_cassini::PACKET_PAYLOAD_BYTES;
+
+use crate::packet::CABLE_BITS;
+
+pub(super) const SLOTS: u64 = 128;
+const SLOT_BYTES: usize = 128;
+const CELLS_START: usize = SLOTS as usize * SLOT_BYTES;
+const RING_BYTES: usize = CELLS_START + SLOTS as usize * PACKET_PAYLOAD_BYTES;
+/// A page for the two ends' parking words, then the rings.
+pub(super) const LINK_BYTES: NonZeroUsize = NonZeroUsize::new(PAGE_BYTES + 2 * RING_BYTES).unwrap();
+
+/// The peer wrote something that no correct peer would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Garbage;
+
+/// Which ring, and so which end writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Direction {
+    Requests,
+    Responses,
+}
+
+/// A link's memory, of [`LINK_BYTES`].
+#[derive(Debug)]
+pub(super) struct Rings(pub(super) Memory);
+
+impl Rings {
+    /// Non-zero while the reader of `direction` is not polling it: the bit to set in its bell.
+    #[inline]
+    pub(super) fn parking_word(&self, direction: Direction) -> &AtomicU64 {
+        &self.0.words()[direction as usize * SLOT_BYTES / 8]
+    }
+
+    /// The header of packet `number`, if it has been written.
+    #[inline]
+    pub(super) fn peek<const WORDS: usize>(
+        &self,
+        direction: Direction,
+        number: u64,
+    ) -> Result<Option<[u64; WORDS]>, Garbage> {
+        let slot = self.header::<WORDS>(direction, number);
+        // Pairs with the release store in `publish`.
+        let first = slot[0].load(Acquire);
+        if first & CABLE_BITS == stamp(number) {
+            // Each word is read once, so the peer cannot change it after it has been checked.
+            Ok(Some(std::array::from_fn(|i| if i == 0 { first } else { slot[i].load(Relaxed) })))
+        } else if first & CABLE_BITS == stamp(number.wrapping_sub(SLOTS)) {
+            Ok(None)
+        } else {
+            Err(Garbage)
+        }
+    }
+
+    /// Writes the header of packet `number`, whose payload is in place.
+    #[inline]
+    pub(super) fn publish<const WORDS: usize>(
+        &self,
+        direction: Direction,
+        number: u64,
+        header: [u64; WORDS],
+    ) {
+        let slot = self.header::<WORDS>(direction, number);
+        for (word, value) in slot.iter().zip(header).skip(1) {
+            word.store(value, Relaxed);
+        }
+        slot[0].store(header[0] | stamp(number), Release);
+    }
+
+    /// Where a payload of `bytes` lies for packet `number`, whose header has `header_words`.
+    #[inline]
+    pub(super) fn payload(
+        &self,
+        direction: Direction,
+        number: u64,
+        header_words: usize,
+        bytes: usize,
+    ) -> Result<VolatileSlice<'_>, Garbage> {
+        let index = (number % SLOTS) as usize;
+        let offset = match bytes {
+            _ if 8 * header_words + bytes <= SLOT_BYTES => index * SLOT_BYTES + 8 * header_words,
+            ..=PACKET_PAYLOAD_BYTES => CELLS_START + index * PACKET_PAYLOAD_BYTES,
+            _ => return Err(Garbage),
+        };
+        self.0.bytes(ring_start(direction) + offset, bytes).ok_or(Garbage)
+    }
+
+    #[inline]
+    fn header<const WORDS: usize>(&self, direction: Direction, number: u64) -> &[AtomicU64] {
+        let first = (ring_start(direction) + (number % SLOTS) as usize * SLOT_BYTES) / 8;
+        &self.0.words()[first..first + WORDS]
+    }
+}
+
+#[inline]
+fn ring_start(direction: Direction) -> usize {
+    PAGE_BYTES + direction as usize * RING_BYTES
+}
+
+/// The lap before the first has stamp 0, which is what fresh memory holds.
+#[inline]
+fn stamp(number: u64) -> u64 {
+    (number / SLOTS).wrapping_add(1) & CABLE_BITS
+}

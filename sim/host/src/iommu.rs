@@ -1,0 +1,200 @@
+//! An IOMMU with the rules and error numbers of VFIO's type 1, version 2.
+
+use std::collections::BTreeMap;
+
+use huygens_bus::{BusAddress, BusError, DmaAccess, IommuLimits, Memory, PAGE_BYTES};
+use nix::errno::Errno;
+
+const PAGE: u64 = PAGE_BYTES as u64;
+/// One operation touches a ring, an event queue and a buffer or two.
+const RECENT_MAPPINGS: usize = 8;
+
+#[derive(Clone, Debug)]
+struct Mapping {
+    /// The bus address of the memory's first byte.
+    first_byte: u64,
+    memory: Memory,
+    access: DmaAccess,
+}
+
+/// Translates bus addresses to memory of this process.
+///
+/// It is stricter than hardware in one way: it refuses the bytes that only share a page with a
+/// mapping's memory, since those belong to someone else in the same process.
+#[derive(Debug)]
+pub struct IommuModel {
+    limits: IommuLimits,
+    /// By the address of the first page.
+    mappings: BTreeMap<u64, Mapping>,
+    /// Copies of the mappings last used, so that most accesses need no search.
+    recent: Vec<Mapping>,
+    next_victim: usize,
+}
+
+/// The limits of VT-d with 48 address bits, whose MSI window leaves a hole.
+impl Default for IommuModel {
+    fn default() -> Self {
+        Self::new(IommuLimits {
+            ranges: vec![0..0xfee0_0000, 0xfef0_0000..1 << 48],
+            page_bytes: PAGE,
+            max_mappings: 65535,
+        })
+    }
+}
+
+impl IommuModel {
+    /// An IOMMU with nothing mapped.
+    pub fn new(limits: IommuLimits) -> Self {
+        let recent = Vec::with_capacity(RECENT_MAPPINGS);
+        Self { limits, mappings: BTreeMap::new(), recent, next_victim: 0 }
+    }
+
+    /// What it can map.
+    pub fn limits(&self) -> &IommuLimits {
+        &self.limits
+    }
+
+    /// How many mappings it holds.
+    pub fn mapping_count(&self) -> usize {
+        self.mappings.len()
+    }
+
+    /// Maps the pages that cover `memory`.
+    ///
+    /// # Errors
+    /// `EINVAL` for a misaligned address or one outside the ranges, `EEXIST` for any overlap, and
+    /// [`BusError::MappingLimit`].
+    pub fn map(
+        &mut self,
+        address: BusAddress,
+        memory: &Memory,
+        access: DmaAccess,
+    ) -> Result<(), BusError> {
+        let page = self.limits.page_bytes;
+        let (start, bytes) = (address.0, memory.covering_bytes(page));
+        let is_valid = |&end: &u64| {
+            let mut ranges = self.limits.ranges.iter();
+            start % page == 0 && ranges.any(|range| range.start <= start && end <= range.end)
+        };
+        let end = start.checked_add(bytes).filter(is_valid);
+        let end = end.ok_or_else(|| refusal(address, bytes, Errno::EINVAL))?;
+        if let Some((below, mapping)) = self.mappings.range(..end).next_back()
+            && below + mapping.memory.covering_bytes(page) > start
+        {
+            return Err(refusal(address, bytes, Errno::EEXIST));
+        }
+        if self.mappings.len() >= self.limits.max_mappings {
+            return Err(BusError::MappingLimit { limit: self.limits.max_mappings });
+        }
+        let first_byte = start + memory.page_offset(page);
+        self.mappings.insert(start, Mapping { first_byte, memory: memory.clone(), access });
+        Ok(())
+    }
+
+    /// Removes one whole mapping.
+    ///
+    /// # Errors
+    /// `EINVAL` if the range is anything else.
+    pub fn unmap(&mut self, address: BusAddress, bytes: u64) -> Result<(), BusError> {
+        let first_byte = self
+            .mappings
+            .get(&address.0)
+            .filter(|mapping| mapping.memory.covering_bytes(self.limits.page_bytes) == bytes)
+            .ok_or_else(|| refusal(address, bytes, Errno::EINVAL))?
+            .first_byte;
+        self.mappings.remove(&address.0);
+        self.recent.retain(|mapping| mapping.first_byte != first_byte);
+        Ok(())
+    }
+
+    /// The memory that holds the byte at `address` and that byte's offset, if `access` is allowed.
+    #[inline]
+    pub(crate) fn resolve(
+        &mut self,
+        address: BusAddress,
+        access: DmaAccess,
+    ) -> Option<(&Memory, usize)> {
+        let place = self.recent.iter().position(|mapping| mapping.holds(address));
+        let place = place.or_else(|| self.recall(address))?;
+        let mapping = &self.recent[place];
+        (access == DmaAccess::Read || mapping.access == DmaAccess::ReadWrite)
+            .then_some((&mapping.memory, (address.0 - mapping.first_byte) as usize))
+    }
+
+    #[cold]
+    fn recall(&mut self, address: BusAddress) -> Option<usize> {
+        let (_, mapping) = self.mappings.range(..=address.0).next_back()?;
+        if !mapping.holds(address) {
+            return None;
+        }
+        if self.recent.len() < RECENT_MAPPINGS {
+            self.recent.push(mapping.clone());
+            return Some(self.recent.len() - 1);
+        }
+        self.next_victim = (self.next_victim + 1) % RECENT_MAPPINGS;
+        self.recent[self.next_victim] = mapping.clone();
+        Some(self.next_victim)
+    }
+}
+
+impl Mapping {
+    #[inline]
+    fn holds(&self, address: BusAddress) -> bool {
+        address.0.wrapping_sub(self.first_byte) < self.memory.len() as u64
+    }
+}
+
+fn refusal(address: BusAddress, bytes: u64, cause: Errno) -> BusError {
+    BusError::MappingRefused { address: address.0, bytes, cause: cause.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn errno(result: Result<(), BusError>) -> Option<Errno> {
+        match result {
+            Err(BusError::MappingRefused { cause, .. }) => {
+                cause.raw_os_error().map(Errno::from_raw)
+            }
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn refusals_carry_the_kernels_error_numbers() {
+        let mut iommu = IommuModel::default();
+        let memory = Memory::zeroed(2 * PAGE_BYTES).unwrap();
+        let mut map = |address| iommu.map(BusAddress(address), &memory, DmaAccess::ReadWrite);
+        map(0x10000).unwrap();
+        for overlapping in [0xf000, 0x10000, 0x11000] {
+            assert_eq!(errno(map(overlapping)), Some(Errno::EEXIST));
+        }
+        for invalid in [0x20010, 0xfedf_f000, 0xfee0_0000, 1 << 48, u64::MAX - 0xfff] {
+            assert_eq!(errno(map(invalid)), Some(Errno::EINVAL), "{invalid:#x}");
+        }
+        map(0x12000).unwrap();
+        assert_eq!(errno(iommu.unmap(BusAddress(0x10000), PAGE)), Some(Errno::EINVAL));
+        assert_eq!(iommu.mapping_count(), 2);
+    }
+
+    #[test]
+    fn the_mapping_limit_is_named() {
+        let limits = IommuLimits { max_mappings: 1, ..IommuModel::default().limits };
+        let (mut iommu, memory) = (IommuModel::new(limits), Memory::zeroed(1).unwrap());
+        iommu.map(BusAddress(PAGE), &memory, DmaAccess::Read).unwrap();
+        let second = iommu.map(BusAddress(2 * PAGE), &memory, DmaAccess::Read);
+        assert!(matches!(second, Err(BusError::MappingLimit { limit: 1 })));
+    }
+
+    #[test]
+    fn an_unmapped_address_is_unreachable_however_recently_it_was_used() {
+        let (mut iommu, memory) = (IommuModel::default(), Memory::zeroed(PAGE_BYTES).unwrap());
+        let address = BusAddress(PAGE);
+        iommu.map(address, &memory, DmaAccess::Read).unwrap();
+        assert!(iommu.resolve(address, DmaAccess::Read).is_some());
+        assert!(iommu.resolve(address, DmaAccess::ReadWrite).is_none());
+        iommu.unmap(address, PAGE).unwrap();
+        assert!(iommu.resolve(address, DmaAccess::Read).is_none());
+    }
+}

@@ -1,0 +1,44 @@
+//! What surrounds a simulated NIC: the far side of its PCIe link.
+
+#![forbid(unsafe_code)]
+
+mod direct;
+mod iommu;
+
+pub use direct::DirectHost;
+use huygens_bus::{BusAddress, VolatileSlice};
+use huygens_cassini::InterruptVector;
+pub use iommu::IommuModel;
+
+/// Why a DMA did not happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DmaError {
+    /// The host needs time. The NIC asks again in a later step.
+    NotYet,
+    /// Nothing that allows the access is mapped there.
+    Refused,
+}
+
+/// The host as a NIC sees it. No access crosses a 4 KiB boundary, as on PCIe.
+///
+/// Writes become visible in the order in which they are made. One that fails changes nothing.
+#[expect(clippy::missing_errors_doc, reason = "`DmaError` lists them for every method")]
+pub trait Host {
+    /// Fills `into` from host memory.
+    fn read(&mut self, address: BusAddress, into: VolatileSlice<'_>) -> Result<(), DmaError>;
+
+    /// Copies `from` to host memory. An aligned write of 1, 2, 4 or 8 bytes is indivisible.
+    fn write(&mut self, address: BusAddress, from: VolatileSlice<'_>) -> Result<(), DmaError>;
+
+    /// Reads aligned words, each indivisibly.
+    fn read_words(&mut self, address: BusAddress, into: &mut [u64]) -> Result<(), DmaError>;
+
+    /// Writes aligned words, each indivisibly, lowest address first.
+    fn write_words(&mut self, address: BusAddress, from: &[u64]) -> Result<(), DmaError>;
+
+    /// A zero-length read: it succeeds once every earlier write is visible to the CPU.
+    fn flush(&mut self) -> Result<(), DmaError>;
+
+    /// Sends an MSI-X message, which follows every earlier write.
+    fn interrupt(&mut self, vector: InterruptVector);
+}
