@@ -2,9 +2,9 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use crate::{Bus, BusError, ForkGuard, Iommu, Memory, RangeAllocator};
+use crate::{Bus, BusError, ForkGuard, Iommu, Memory, RangeAllocator, lock};
 
 /// Mappings at least this large are aligned to it, so that page tables can use huge pages.
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
@@ -90,20 +90,13 @@ impl DmaSpace {
         let space = &self.0;
         let bytes = memory.covering_bytes(space.page_bytes);
         let alignment = if bytes >= HUGE_PAGE_BYTES { HUGE_PAGE_BYTES } else { space.page_bytes };
-        let pages = space
-            .with_addresses(|addresses| addresses.allocate(bytes, alignment))
+        let pages = lock(&space.addresses).allocate(bytes, alignment)
             .ok_or(BusError::OutOfBusAddresses { bytes })?;
         if let Err(error) = space.iommu.map(BusAddress(pages.start), &memory, access) {
-            space.with_addresses(|addresses| addresses.release(pages));
+            lock(&space.addresses).release(pages);
             return Err(error);
         }
-        Ok(DmaMapping { space: Arc::clone(space), memory, pages })
-    }
-}
-
-impl Space {
-    fn with_addresses<T>(&self, action: impl FnOnce(&mut RangeAllocator) -> T) -> T {
-        action(&mut self.addresses.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(DmaMapping { space: Arc::clone(space), memory, pages, is_retired: false })
     }
 }
 
@@ -113,6 +106,7 @@ pub struct DmaMapping {
     space: Arc<Space>,
     memory: Memory,
     pages: Range<u64>,
+    is_retired: bool,
 }
 
 impl DmaMapping {
@@ -132,20 +126,22 @@ impl DmaMapping {
         self.pages.clone()
     }
 
-    /// Keeps the memory and its addresses for good, because the device may still use them.
-    pub fn leak(&mut self) {
-        self.pages = 0..0;
+    /// Makes sure that its bus addresses are never used again, because the device may not be done
+    /// with them. Once the mapping is dropped, the IOMMU refuses whatever the device still tries.
+    pub fn retire_addresses(&mut self) {
+        self.is_retired = true;
     }
 }
 
 impl Drop for DmaMapping {
     fn drop(&mut self) {
-        if self.pages.is_empty() || self.space.fork_guard.is_inherited() {
+        if self.space.fork_guard.is_inherited() {
             return;
         }
         let pages = self.pages();
         match self.space.iommu.unmap(BusAddress(pages.start), pages.end - pages.start) {
-            Ok(()) => self.space.with_addresses(|addresses| addresses.release(pages)),
+            Ok(()) if self.is_retired => {}
+            Ok(()) => lock(&self.space.addresses).release(pages),
             Err(error) => tracing::warn!("leaking a DMA mapping: {error}"),
         }
     }

@@ -283,3 +283,12 @@ layouts! {
         word 0 { mem_q_ack_ctr: u16[12] ReadOnly, _: 4, append_ctr: u16[14] ReadOnly, _: 34, }
     }
 }
+
+impl WriteBackPolicies {
+    /// A policy's period, as a power of two of slots, and whether an empty ring is written back.
+    #[inline]
+    pub fn policy(&self, number: u8) -> (u8, bool) {
+        let as_first = Self([self.0[0] >> (8 * (number % 4))]);
+        (as_first.policy_0_shift(), as_first.policy_0_empty())
+    }
+}

@@ -77,6 +77,17 @@ pub fn words(chip: Chip) -> impl Iterator<Item = ErrorWord> {
     })
 }
 
+/// Every register of flags, every clear register and every mask.
+pub const CONTROLS: [CatalogIndex; REGISTERS.len()] = {
+    let mut indices = [CatalogIndex::of(REGISTERS[0].name); REGISTERS.len()];
+    let mut next = 1;
+    while next < indices.len() {
+        indices[next] = CatalogIndex::of(REGISTERS[next].name);
+        next += 1;
+    }
+    indices
+};
+
 const fn flag(name: &'static str, lsb: u16) -> Field {
     Field { name, lsb, width: 1, access: Access::SetByOne, reset: 0, is_view: false }
 }
@@ -189,8 +200,8 @@ error_sets! {
         UNKNOWN_ENDPOINT = "ptl_no_ptlte" 50,
     };
     "c_ixe" at 0x4280_0108 {
-        /// The host refused a DMA for an inbound request.
-        INBOUND_DMA_FAILED = "pcie_unsuccess_cmpl" 35,
+        /// The host refused to read or write a message's data.
+        DATA_ACCESS_FAILED = "pcie_unsuccess_cmpl" 35,
         /// A packet for another NIC arrived.
         WRONG_NODE = "port_dfa_mismatch" 37,
         /// The receive buffer is corrupt.

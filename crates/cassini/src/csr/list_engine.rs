@@ -1,7 +1,7 @@
 //! The list processing engine (LPE): portals, their lists and the pools of entries.
 
 use crate::{
-    BufferId, ContextId, CountingEventId, EventQueueId, NodeId, PortalId, PortalState,
+    BufferId, ContextId, CountingEventId, EventQueueId, NodeId, PortalId, PortalList, PortalState,
     VirtualNetworkId,
 };
 
@@ -250,14 +250,30 @@ layouts! {
     }
 }
 
+layouts! {
+    /// One list's part of a [`Portal`], moved down to bit 0.
+    pub struct ListEnds[1] {
+        word 0 { tail: u16[14], _: 2, head: u16[14], append_disabled: bool[1], list_vld: bool[1], _: 32, }
+    }
+}
+
 impl Portal {
-    /// The first entry of each of the four lists, in the order of their numbers.
-    pub fn list_heads(&self) -> [Option<u16>; 4] {
-        [
-            self.prio_list_vld().then(|| self.prio_head()),
-            self.ovf_list_vld().then(|| self.ovf_head()),
-            self.swreq_list_vld().then(|| self.swreq_head()),
-            self.unexp_list_vld().then(|| self.unexp_head()),
-        ]
+    /// The word and bit at which a list's ends start.
+    fn place_of(list: PortalList) -> (usize, u32) {
+        (1 + usize::from(list.0 / 2 % 2), 32 * u32::from(list.0 % 2))
+    }
+
+    /// The ends of one list.
+    pub fn list(&self, list: PortalList) -> ListEnds {
+        let (word, shift) = Self::place_of(list);
+        ListEnds([self.0[word] >> shift & 0xffff_ffff])
+    }
+
+    /// Replaces the ends of one list.
+    #[must_use]
+    pub fn with_list(mut self, list: PortalList, ends: ListEnds) -> Self {
+        let (word, shift) = Self::place_of(list);
+        self.0[word] = self.0[word] & !(0xffff_ffff << shift) | ends.0[0] << shift;
+        self
     }
 }

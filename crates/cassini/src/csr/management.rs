@@ -114,3 +114,18 @@ layouts! {
         }
     }
 }
+
+impl Reset {
+    const WARM_LINES: u64 = 0x3ff;
+
+    /// Whether any of the ten warm-reset lines is held.
+    pub fn holds_warm_reset(&self) -> bool {
+        self.0[0] & Self::WARM_LINES != 0
+    }
+
+    /// Holds or releases all ten warm-reset lines.
+    #[must_use]
+    pub fn with_warm_reset(self, is_held: bool) -> Self {
+        Self([self.0[0] & !Self::WARM_LINES | if is_held { Self::WARM_LINES } else { 0 }])
+    }
+}

@@ -1,6 +1,7 @@
 //! Packet and connection tracking (PCT): timeouts, and what software does about them.
 
-use crate::{DmaOpcode, EventQueueId, NodeId, PacketSlot, PortalList, ReturnCode};
+use super::Register;
+use crate::{Chip, DmaOpcode, EventQueueId, NodeId, PacketSlot, PortalList, ReturnCode};
 
 registers! {
     /// The event queue for packets that time out or are refused.
@@ -237,4 +238,9 @@ layouts! {
             vld: bool[1], _: 15,
         }
     }
+}
+
+/// The table of packets' states, which lies in a different place on each chip.
+pub fn packet_status(chip: Chip) -> Register<PacketStatus> {
+    chip.choose(PACKET_STATUS_1, PACKET_STATUS_2)
 }

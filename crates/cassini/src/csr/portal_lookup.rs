@@ -3,7 +3,7 @@
 //! Its lists are ternary: an entry's X word has the bits that must be one, its Y word those that
 //! must be zero, and storing Y makes the entry valid.
 
-use crate::PortalId;
+use crate::{Destination, PortalId};
 
 registers! {
     /// Whether the block has left reset.
@@ -94,5 +94,39 @@ layouts! {
             valid: bool[1] ReadOnly, _: 31,
         }
         view 0 { _: 5, endpoint_defined: u16[12], _: 47, }
+    }
+}
+
+impl EndpointKey {
+    /// The key of a request to `destination` whose virtual network matched entry `network`.
+    pub fn unicast(network: u8, destination: Destination) -> Self {
+        Self::new()
+            .with_vni_list_idx(network)
+            .with_endpoint_defined(destination.address.endpoint())
+            .with_index_ext(destination.index_extension)
+    }
+
+    /// The Y word that makes an entry with this X word match exactly.
+    #[must_use]
+    pub fn inverted(self) -> Self {
+        Self::new()
+            .with_vni_list_idx(!self.vni_list_idx())
+            .with_is_multicast(!self.is_multicast())
+            .with_multicast_id(!self.multicast_id())
+            .with_index_ext(!self.index_ext())
+    }
+}
+
+impl FourPortals {
+    /// The portal in `lane`, which is 0 to 3.
+    pub fn portal(&self, lane: usize) -> PortalId {
+        Self([self.0[0] >> (16 * lane)]).n0_phys_portal_table_idx()
+    }
+
+    /// Replaces the portal in `lane`.
+    #[must_use]
+    pub fn with_portal(self, lane: usize, portal: PortalId) -> Self {
+        let shift = 16 * lane;
+        Self([self.0[0] & !(0xffff << shift) | u64::from(portal.get()) << shift])
     }
 }

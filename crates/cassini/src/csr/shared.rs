@@ -1,6 +1,6 @@
 //! Registers that several blocks have alike: bus timeouts, shadow buffers and telemetry switches.
 
-use super::{Block, Register, RegisterInfo};
+use super::{Block, CatalogIndex, Register, RegisterInfo};
 use crate::bar::BarOffset;
 
 registers! {
@@ -129,17 +129,6 @@ pub const BUS_NODES: [Register<BusNode>; Block::ALL.len()] = [
     OUTBOUND_ENGINE_NODE,
 ];
 
-/// The shadow action of each block that has tables. Its buffer starts in the next word.
-pub const SHADOW_ACTIONS: [Register<ShadowAction>; 7] = [
-    COMMAND_QUEUES_SHADOW,
-    PACKET_TRACKING_SHADOW,
-    PORTAL_LOOKUP_SHADOW,
-    TRANSLATION_UNIT_SHADOW,
-    EVENT_ENGINE_SHADOW,
-    LIST_ENGINE_SHADOW,
-    MESSAGE_STATE_SHADOW,
-];
-
 /// Every switch for telemetry counters. Each governs the counters that lie in its own block.
 pub const COUNTING: [Register<Counting>; 5] = [
     MANAGEMENT_COUNTING.viewed_as(),
@@ -155,6 +144,23 @@ const WITHIN_BLOCK: u32 = (1 << 23) - 1;
 #[inline]
 pub const fn shadow_action_for(entry: BarOffset) -> BarOffset {
     BarOffset(entry.0 & !WITHIN_BLOCK | 0x38)
+}
+
+/// The buffer of the shadow action register at `action`.
+#[inline]
+pub fn shadow_buffer(action: BarOffset) -> Option<CatalogIndex> {
+    const BY_ACTION: [(BarOffset, CatalogIndex); SHADOW_BUFFERS.len()] = {
+        let mut pairs =
+            [(BarOffset(0), CatalogIndex::of(SHADOW_BUFFERS[0].name)); SHADOW_BUFFERS.len()];
+        let mut next = 0;
+        while next < pairs.len() {
+            let buffer = &SHADOW_BUFFERS[next];
+            pairs[next] = (shadow_action_for(buffer.offset), CatalogIndex::of(buffer.name));
+            next += 1;
+        }
+        pairs
+    };
+    BY_ACTION.iter().find(|(offset, _)| *offset == action).map(|&(_, buffer)| buffer)
 }
 
 impl ShadowAction {

@@ -56,11 +56,18 @@ pub struct SocketWatcher(Arc<Epoll>);
 
 impl SocketWatcher {
     /// Sleeps until a socket needs [`SharedMemoryCable::serve_sockets`], which makes it return
-    /// true, or until `signal` is raised or `timeout` passes.
+    /// true, or until `signal` is raised or `timeout` passes. It lowers the signal.
     pub fn wait(&self, signal: &Signal, timeout: Duration) -> bool {
         let mut watched =
             [self.0.0.as_fd(), signal.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        poll(&mut watched, Signal::poll_timeout(timeout)).is_ok() && watched[0].any() == Some(true)
+        if poll(&mut watched, Signal::poll_timeout(timeout)).is_err() {
+            return false;
+        }
+        let [has_socket_work, is_raised] = watched.map(|watched| watched.any() == Some(true));
+        if is_raised {
+            signal.take();
+        }
+        has_socket_work
     }
 }
 

@@ -1,0 +1,144 @@
+//! Loads and stores on BAR 0, and which block each one sets off.
+
+use huygens_cassini::Layout;
+use huygens_cassini::bar::{BarOffset, Window};
+use huygens_cassini::csr::shared::{self, ShadowAction};
+use huygens_cassini::csr::{
+    CatalogIndex, command_queues, errors, event_engine, list_engine, management, message_state,
+    packet_tracking, portal_lookup, translation_unit,
+};
+
+use crate::Nic;
+use crate::registers::Location;
+
+/// Runs after a store has reached its register, with the value stored.
+type Action = fn(&mut Nic, Location, u64);
+
+const ACTIONS: &[(CatalogIndex, Action)] = &[
+    (management::RESET.index(), Nic::follow_reset_lines),
+    (shared::COUNTING[0].index(), Nic::control_counting),
+    (shared::COUNTING[1].index(), Nic::control_counting),
+    (shared::COUNTING[2].index(), Nic::control_counting),
+    (shared::COUNTING[3].index(), Nic::control_counting),
+    (shared::COUNTING[4].index(), Nic::control_counting),
+    (translation_unit::COMMAND_RUN.index(), Nic::start_translation_commands),
+    (translation_unit::INBOUND_WAIT.index(), Nic::start_inbound_wait),
+    (command_queues::TRANSMIT_INIT.index(), Nic::init_transmit_queue),
+    (command_queues::TARGET_INIT.index(), Nic::init_target_queue),
+    (command_queues::TRANSMIT_ENABLE.index(), Nic::wake_transmit_queue),
+    (command_queues::TARGET_ENABLE.index(), Nic::wake_target_queue),
+    (event_engine::QUEUE_INIT.index(), Nic::init_event_queue),
+    (event_engine::SOFTWARE_STATE.index(), Nic::follow_event_reader),
+    (portal_lookup::NETWORK_X.index(), Nic::forget_lookups),
+    (portal_lookup::NETWORK_Y.index(), Nic::validate_network),
+    (portal_lookup::NETWORK_INVALIDATE.index(), Nic::invalidate_network),
+    (portal_lookup::ENDPOINT_X.index(), Nic::forget_lookups),
+    (portal_lookup::ENDPOINT_Y.index(), Nic::validate_endpoint),
+    (portal_lookup::ENDPOINT_INVALIDATE.index(), Nic::invalidate_endpoint),
+    (portal_lookup::ENDPOINT_PORTALS.index(), Nic::forget_lookups),
+    (list_engine::PORTALS.index(), Nic::follow_portal_rewrite),
+    (list_engine::POOL_FREE.index(), Nic::credit_pool),
+    (message_state::CANCEL.index(), Nic::cancel_message),
+    (message_state::MESSAGE_PROBE.index(), Nic::probe_message),
+    (packet_tracking::SIMULATED_RESPONSE.index(), Nic::simulate_response),
+    (packet_tracking::RECYCLE_PACKET.index(), Nic::recycle_packet),
+];
+
+static ACTION_BY_TABLE: [Option<Action>; CatalogIndex::COUNT] = {
+    let mut actions: [Option<Action>; CatalogIndex::COUNT] = [None; CatalogIndex::COUNT];
+    let mut index = 0;
+    while index < ACTIONS.len() {
+        actions[ACTIONS[index].0.get()] = Some(ACTIONS[index].1);
+        index += 1;
+    }
+    index = 0;
+    while index < errors::CONTROLS.len() {
+        actions[errors::CONTROLS[index].get()] = Some(Nic::control_error_flags);
+        index += 1;
+    }
+    actions
+};
+
+impl Nic {
+    /// Loads a word from BAR 0. Doorbells, gaps and registers that are not modelled read as zero.
+    pub fn read(&mut self, offset: BarOffset) -> u64 {
+        if !self.config.decodes_memory() {
+            return u64::MAX;
+        }
+        let at = self.registers.locate(offset).filter(|_| offset.0.is_multiple_of(8));
+        at.map_or(0, |at| self.load(at))
+    }
+
+    /// Stores a word to BAR 0. Most of its consequences wait for the next step.
+    #[inline]
+    pub fn write(&mut self, offset: BarOffset, value: u64) {
+        if !self.config.decodes_memory() || !offset.0.is_multiple_of(8) {
+            return;
+        }
+        match offset.window() {
+            Window::Registers => self.write_register(offset, value),
+            Window::Launch(queue, within) => self.launch(queue, within, value),
+            Window::EventQueue(queue, 0) => {
+                let table = event_engine::SOFTWARE_STATE.index();
+                self.store(Location { table, entry: queue.index(), word: 0 }, value);
+            }
+            Window::EventQueue(..) | Window::CountingEvent(..) | Window::Nothing => {}
+        }
+    }
+
+    #[inline]
+    fn write_register(&mut self, offset: BarOffset, value: u64) {
+        self.readiness = None;
+        if offset == shared::shadow_action_for(offset) {
+            self.run_shadow_action(offset, ShadowAction::from_words(&[value]));
+        } else if let Some(at) = self.registers.locate(offset) {
+            self.store(at, value);
+        }
+    }
+
+    fn load(&mut self, at: Location) -> u64 {
+        if !self.registers.is_written(at) {
+            self.report_corrupt(at.table);
+        }
+        match at.table {
+            table if table == list_engine::LIST_ENTRIES.index() => self.list_entry_word(at),
+            table if table == message_state::MESSAGES.index() => self.message_word(at),
+            _ if self.is_stopped_counter(at.table) => 0,
+            _ => self.registers.word(at),
+        }
+    }
+
+    #[inline]
+    fn store(&mut self, at: Location, value: u64) {
+        self.registers.store(at, value);
+        if let Some(action) = ACTION_BY_TABLE[at.table.get()] {
+            action(self, at, value);
+        }
+    }
+
+    #[inline]
+    fn run_shadow_action(&mut self, stored_at: BarOffset, action: ShadowAction) {
+        let Some(buffer) = shared::shadow_buffer(stored_at) else { return };
+        let Some(entry) = self.registers.locate(action.entry(stored_at)) else { return };
+        let is_plain_fill = action.write()
+            && ACTION_BY_TABLE[entry.table.get()].is_none()
+            && self.registers.is_clear(buffer)
+            && self.registers.store_zeros_quickly(entry.table, entry.entry);
+        if !is_plain_fill {
+            self.move_through_shadow(buffer, entry, action.write());
+        }
+    }
+
+    fn move_through_shadow(&mut self, buffer: CatalogIndex, entry: Location, is_write: bool) {
+        for word in 0..entry.table.info().layout.words.min(buffer.info().layout.words) {
+            let (in_buffer, in_entry) =
+                (Location { table: buffer, entry: 0, word }, Location { word, ..entry });
+            if is_write {
+                self.store(in_entry, self.registers.word(in_buffer));
+            } else {
+                let value = self.load(in_entry);
+                self.registers.set_word(in_buffer, value);
+            }
+        }
+    }
+}

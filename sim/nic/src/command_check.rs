@@ -1,0 +1,282 @@
+//! Checks a transmit command against what its queue's resource group owns, and turns every form
+//! of put, get and atomic into one description of a message.
+
+use huygens_cassini::atomic::AtomicFunction;
+use huygens_cassini::command::{
+    Command, DmaAtomicCommand, DmaCommand, InlineAtomicCommand, InlineHeader, InlineStateCommand,
+    MAX_INLINE_UNRESTRICTED, QueueCommand, UnmatchedDmaCommand,
+};
+use huygens_cassini::csr::command_queues::{self as block, Profile};
+use huygens_cassini::csr::outbound_engine;
+use huygens_cassini::{
+    ContextId, CountingEventId, Destination, DmaOpcode, EventQueueId, Layout, LocalContextId,
+    LocalProfileId, NicAddress, QueueOpcode, ResourceGroupId, ReturnCode, TransmitQueueId,
+};
+use huygens_sim_fabric::{PacketTag, Request, RequestKind};
+
+use crate::Nic;
+use crate::command_queues::{Halt, Queue};
+use crate::outbound::{Buffer, Payload};
+use crate::packet_tracking::Completion;
+
+/// A command of any form that sends a message. Inline commands are recast as DMA commands.
+struct Message {
+    command: DmaCommand,
+    function: Option<AtomicFunction>,
+    /// Where the payload or first operand is read, unless it is inline.
+    source: Option<(LocalContextId, NicAddress)>,
+    /// Where fetched data is written.
+    sink: (LocalContextId, NicAddress),
+}
+
+impl Nic {
+    #[inline]
+    pub(crate) fn run_transmit_command(
+        &mut self,
+        id: TransmitQueueId,
+        queue: &mut Queue,
+        command: &Command<'_>,
+    ) -> Result<(), Halt> {
+        let (state, inline) = (queue.inline_state, &mut queue.transmission.inline);
+        inline.clear();
+        let message = match *command {
+            Command::Padding => return Ok(()),
+            Command::Queue(command) => return self.run_queue_command(id, &command),
+            Command::InlineState(state) => {
+                queue.inline_state = state;
+                return Ok(());
+            }
+            Command::Dma(command) if command.opcode() != DmaOpcode::RENDEZVOUS_PUT => dma(command),
+            Command::UnmatchedDma(command) => unmatched(&command),
+            Command::DmaAtomic(command) => dma_atomic(&command, inline),
+            Command::InlinePut(command, payload) => {
+                if !state.restricted() && payload.bytes().len() > MAX_INLINE_UNRESTRICTED {
+                    return Err(ReturnCode::CMD_INVALID_ARG.into());
+                }
+                inline.extend(payload.bytes());
+                from_inline(&state, &InlineHeader::from_words(command.words()), inline.len())
+            }
+            Command::InlineMessage(command, payload) => {
+                inline.extend(payload.bytes());
+                let header =
+                    InlineHeader::new().with_opcode(DmaOpcode::PUT).with_dfa(command.dfa());
+                let mut message = from_inline(&state, &header, inline.len());
+                message.command = (message.command.with_restricted(false))
+                    .with_match_bits(command.match_bits())
+                    .with_header_data(command.header_data())
+                    .with_user_ptr(command.user_ptr());
+                message
+            }
+            Command::SmallAtomic(header, payload) => {
+                let command = InlineAtomicCommand::from_words(header.words())
+                    .with_atomic_op(payload.amo_op())
+                    .with_atomic_type(payload.amo_type())
+                    .with_op1_word1(payload.op1_word1());
+                inline_atomic(&state, &command, inline)
+            }
+            Command::InlineAtomic(command) => inline_atomic(&state, &command, inline),
+            // Target commands do not belong here. Rendezvous and counting events are not modelled.
+            _ => return Err(ReturnCode::OP_VIOLATION.into()),
+        };
+        self.accept_message(id, queue, &message)
+    }
+
+    fn run_queue_command(
+        &mut self,
+        id: TransmitQueueId,
+        command: &QueueCommand,
+    ) -> Result<(), Halt> {
+        if command.opcode() == QueueOpcode::FENCE {
+            let unanswered = self.registers.get(block::TRANSMIT_UNANSWERED.at(id)).mem_q_ack_ctr();
+            return if unanswered == 0 { Ok(()) } else { Err(Halt::Wait) };
+        }
+        let descriptor = self.registers.get(block::TRANSMIT_QUEUES.at(id));
+        self.profile_of(descriptor.mem_q_rgid(), command.lcid())?;
+        self.registers
+            .set(block::TRANSMIT_QUEUES.at(id), descriptor.with_mem_q_lcid(command.lcid()));
+        Ok(())
+    }
+
+    #[inline]
+    fn accept_message(
+        &mut self,
+        id: TransmitQueueId,
+        queue: &mut Queue,
+        message: &Message,
+    ) -> Result<(), Halt> {
+        let command = &message.command;
+        let descriptor = self.registers.get(block::TRANSMIT_QUEUES.at(id));
+        let group = descriptor.mem_q_rgid();
+        let profile = self.profile_of(group, descriptor.mem_q_lcid())?;
+        self.check_event_queue(group, command.eq())?;
+        self.check_counting_event(group, command.ct())?;
+        let kind = match command.opcode() {
+            DmaOpcode::GET => RequestKind::Get,
+            DmaOpcode::ATOMIC => RequestKind::Atomic,
+            DmaOpcode::FETCHING_ATOMIC => RequestKind::FetchingAtomic,
+            _ => RequestKind::Put,
+        };
+        // A zero-length message needs no local buffer.
+        let buffer = |place: Option<(LocalContextId, NicAddress)>| {
+            let place = place.filter(|_| command.request_len() > 0);
+            let resolve =
+                |(local, address)| Ok(Buffer { context: self.context_of(group, local)?, address });
+            place.map(resolve).transpose()
+        };
+        let source: Result<_, ReturnCode> = buffer(message.source.filter(|_| kind.writes()));
+        let (source, sink) = (source?, buffer(Some(message.sink).filter(|_| kind.fetches()))?);
+        if !self.readiness().can_send(descriptor.mem_q_pfq()) {
+            return Err(Halt::Wait);
+        }
+        let completion = Completion {
+            queue: id,
+            event_queue: command.eq(),
+            user_pointer: command.user_ptr(),
+            kind,
+            reports_send: kind.writes() && !command.event_send_disable(),
+            reports_success: !command.event_success_disable(),
+        };
+        let (slot, tag) = self.open_message(completion).ok_or(Halt::Wait)?;
+        let request = Request {
+            tag: PacketTag::new(),
+            source: self.registers.get(outbound_engine::SOURCE_NODE).nid(),
+            network: profile.vni(),
+            destination: Destination {
+                address: command.dfa(),
+                index_extension: command.index_ext(),
+            },
+            kind,
+            restricted: command.restricted(),
+            flush: command.flush(),
+            source_error: false,
+            message: tag,
+            message_bytes: command.request_len(),
+            message_offset: 0,
+            payload_bytes: 0,
+            remote_offset: command.remote_offset(),
+            initiator: command.initiator(),
+            match_bits: command.match_bits(),
+            header_data: command.header_data(),
+            function: message.function.unwrap_or(DmaAtomicCommand::new().function()),
+        };
+        queue.transmission.start(slot, request, source, sink);
+        Ok(())
+    }
+
+    #[inline]
+    fn profile_of(
+        &self,
+        group: ResourceGroupId,
+        local: LocalProfileId,
+    ) -> Result<Profile, ReturnCode> {
+        let slot = group.index() * LocalProfileId::COUNT + local.index();
+        let id = self.registers.get(block::GROUP_PROFILES.at(slot)).cid();
+        let profile = self.registers.get(block::PROFILES.at(id));
+        owned(id.get() != 0 && profile.valid()).map(|()| profile)
+    }
+
+    #[inline]
+    pub(crate) fn context_of(
+        &self,
+        group: ResourceGroupId,
+        local: LocalContextId,
+    ) -> Result<ContextId, ReturnCode> {
+        let slot = group.index() * LocalContextId::COUNT + local.index();
+        let context = self.registers.get(block::GROUP_CONTEXTS.at(slot)).ac();
+        owned(context != ContextId::ZERO).map(|()| context)
+    }
+
+    #[inline]
+    fn check_event_queue(
+        &self,
+        group: ResourceGroupId,
+        id: EventQueueId,
+    ) -> Result<(), ReturnCode> {
+        owned(id.get() == 0 || self.registers.get(block::EVENT_QUEUE_OWNER.at(id)).rgid() == group)
+    }
+
+    #[inline]
+    pub(crate) fn check_counting_event(
+        &self,
+        group: ResourceGroupId,
+        id: CountingEventId,
+    ) -> Result<(), ReturnCode> {
+        owned(
+            id.get() == 0 || self.registers.get(block::COUNTING_EVENT_OWNER.at(id)).rgid() == group,
+        )
+    }
+}
+
+#[inline]
+pub(crate) fn owned(is_owned: bool) -> Result<(), ReturnCode> {
+    if is_owned { Ok(()) } else { Err(ReturnCode::PERM_VIOLATION) }
+}
+
+#[inline]
+fn dma(command: DmaCommand) -> Message {
+    let buffer = (command.lac(), command.local_addr());
+    Message { command, function: None, source: Some(buffer), sink: buffer }
+}
+
+fn unmatched(command: &UnmatchedDmaCommand) -> Message {
+    let is_get = command.opcode() == DmaOpcode::NOMATCH_GET;
+    dma(DmaCommand::from_words(command.words())
+        .with_opcode(if is_get { DmaOpcode::GET } else { DmaOpcode::PUT })
+        .with_restricted(true)
+        .with_event_send_disable(true)
+        .with_event_success_disable(true))
+}
+
+#[inline]
+fn dma_atomic(command: &DmaAtomicCommand, inline: &mut Payload) -> Message {
+    let function = command.function();
+    if function.has_second_operand() {
+        push_operand(inline, command.second_operand(), function);
+    }
+    Message {
+        function: Some(function),
+        sink: (command.write_lac(), command.local_write_addr()),
+        ..dma(DmaCommand::from_words(command.words()))
+    }
+}
+
+fn from_inline(state: &InlineStateCommand, header: &InlineHeader, length: usize) -> Message {
+    let command = DmaCommand::new()
+        .with_opcode(header.opcode())
+        .with_dfa(header.dfa())
+        .with_remote_offset(header.remote_offset())
+        .with_request_len(length as u32)
+        .with_index_ext(state.index_ext())
+        .with_event_send_disable(state.event_send_disable())
+        .with_event_success_disable(state.event_success_disable())
+        .with_restricted(state.restricted())
+        .with_flush(state.flush())
+        .with_initiator(state.initiator())
+        .with_user_ptr(state.user_ptr())
+        .with_ct(state.ct())
+        .with_eq(state.eq());
+    Message { source: None, ..dma(command) }
+}
+
+fn inline_atomic(
+    state: &InlineStateCommand,
+    command: &InlineAtomicCommand,
+    inline: &mut Payload,
+) -> Message {
+    let function = command.function();
+    push_operand(inline, command.first_operand(), function);
+    let length = inline.len();
+    if function.has_second_operand() {
+        push_operand(inline, command.second_operand(), function);
+    }
+    Message {
+        function: Some(function),
+        sink: (state.write_lac(), command.local_addr()),
+        ..from_inline(state, &InlineHeader::from_words(command.words()), length)
+    }
+}
+
+#[inline]
+fn push_operand(inline: &mut Payload, operand: u128, function: AtomicFunction) {
+    inline.extend_from_slice(&operand.to_le_bytes()[..function.operand_type.bytes().unwrap_or(0)]);
+}

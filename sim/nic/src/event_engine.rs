@@ -1,0 +1,249 @@
+//! The event engine: gathers events into 64-byte blocks and writes them to their queues.
+//!
+//! A block is written at the end of the step that began it, which is the first legal moment.
+
+use std::collections::VecDeque;
+
+use huygens_cassini::csr::event_engine::{self as engine, QueueDescriptor, QueueInit};
+use huygens_cassini::csr::{errors, telemetry};
+use huygens_cassini::event::{
+    self, BLOCK_BYTES, BLOCK_WORDS, EventQueueStatus, FIRST_BLOCK, RESERVED_BLOCKS,
+};
+use huygens_cassini::translation::PAGE_SHIFT;
+use huygens_cassini::{EventQueueId, Layout, NicAddress};
+use huygens_sim_host::Host;
+
+use crate::Nic;
+use crate::dma::{Direction, Fault};
+use crate::registers::Location;
+
+#[derive(Debug, Default)]
+pub(crate) struct EventEngine {
+    /// By queue, up to the highest one used.
+    queues: Vec<Queue>,
+    /// Blocks that have their place in a queue and wait to be written, oldest first.
+    pending: VecDeque<Block>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Queue {
+    /// The place of the next block, counted from the first that holds events.
+    next: usize,
+    /// Blocks promised to requests that are still arriving.
+    reserved: usize,
+    /// It has interrupted, and will not again until software stores its state word.
+    is_interrupt_blocked: bool,
+    /// Counts losses, and serves as the status block's timestamp.
+    losses: u32,
+}
+
+#[derive(Debug)]
+struct Block {
+    queue: EventQueueId,
+    /// Which block of the buffer it is. Block 0 is the status.
+    place: usize,
+    words: [u64; BLOCK_WORDS],
+    used: usize,
+}
+
+/// Whose events a queue's long-format override applies to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Side {
+    Initiator,
+    Target,
+}
+
+impl EventEngine {
+    #[inline]
+    fn queue(&mut self, id: EventQueueId) -> &mut Queue {
+        if id.index() >= self.queues.len() {
+            self.queues.resize(id.index() + 1, Queue::default());
+        }
+        &mut self.queues[id.index()]
+    }
+
+    pub(crate) fn release(&mut self, id: EventQueueId, blocks: usize) {
+        if blocks > 0 {
+            let queue = self.queue(id);
+            queue.reserved = queue.reserved.saturating_sub(blocks);
+        }
+    }
+}
+
+impl Block {
+    /// Adds an event at its alignment, if it fits.
+    #[inline]
+    fn append(&mut self, event: &[u64]) -> bool {
+        let start = self.used.next_multiple_of(event.len());
+        let fits = start + event.len() <= BLOCK_WORDS;
+        if fits {
+            self.pad_to(start);
+            self.used = start + event.len();
+            self.words[start..self.used].copy_from_slice(event);
+        }
+        fits
+    }
+
+    /// Padding is aligned to its own size, like any event.
+    #[inline]
+    fn pad_to(&mut self, end: usize) {
+        while self.used < end {
+            let size = 1 << self.used.trailing_zeros();
+            event::write_padding(&mut self.words[self.used..self.used + size]);
+            self.used += size;
+        }
+    }
+}
+
+impl Nic {
+    /// Queues an event. It is lost if the queue is disabled or full.
+    #[inline]
+    pub(crate) fn post_event(&mut self, id: EventQueueId, event: &impl Layout) {
+        if id == EventQueueId::ZERO {
+            return;
+        }
+        let descriptor = self.registers.get(engine::QUEUES.at(id));
+        if !descriptor.eq_enable() {
+            return self.raise(errors::EVENT_QUEUE_DISABLED);
+        }
+        let open = self.blocks.events.pending.back_mut().filter(|block| block.queue == id);
+        if !open.is_some_and(|block| block.append(event.words())) {
+            if self.free_blocks(id, &descriptor) == 0 {
+                return self.lose_event(id, &descriptor);
+            }
+            let queue = self.blocks.events.queue(id);
+            let place = FIRST_BLOCK + queue.next;
+            queue.next = if place + 1 < total_blocks(&descriptor) { queue.next + 1 } else { 0 };
+            let mut block = Block { queue: id, place, words: [0; BLOCK_WORDS], used: 0 };
+            block.append(event.words());
+            self.blocks.events.pending.push_back(block);
+        }
+        self.count(telemetry::EVENTS);
+    }
+
+    /// Promises `blocks` to an arriving request, leaving alone those held back for flow control.
+    pub(crate) fn reserve_events(&mut self, id: EventQueueId, blocks: usize) -> bool {
+        let descriptor = self.registers.get(engine::QUEUES.at(id));
+        let wanted = blocks + usize::from(descriptor.reserved_fc());
+        let has_room = descriptor.eq_enable() && self.free_blocks(id, &descriptor) >= wanted;
+        if has_room {
+            self.blocks.events.queue(id).reserved += blocks;
+        }
+        has_room
+    }
+
+    #[inline]
+    pub(crate) fn forces_long_events(&self, id: EventQueueId, side: Side) -> bool {
+        let word: u64 = self.registers.get(engine::LONG_EVENTS.at(id.index() / 32).viewed_as());
+        word >> (2 * (id.index() % 32) + side as usize) & 1 != 0
+    }
+
+    #[inline]
+    fn free_blocks(&mut self, id: EventQueueId, descriptor: &QueueDescriptor) -> usize {
+        let total = total_blocks(descriptor);
+        let read = self.blocks_read(id);
+        let queue = self.blocks.events.queue(id);
+        let lap = if queue.next < read { total.saturating_sub(FIRST_BLOCK) } else { 0 };
+        let used = (queue.next + lap).saturating_sub(read);
+        total.saturating_sub(RESERVED_BLOCKS + used + queue.reserved)
+    }
+
+    /// A fresh queue's read pointer is 0, which means the same as the first block.
+    #[inline]
+    fn blocks_read(&self, id: EventQueueId) -> usize {
+        let state = self.registers.get(engine::SOFTWARE_STATE.at(id));
+        (state.rd_ptr() as usize).saturating_sub(FIRST_BLOCK)
+    }
+
+    #[cold]
+    fn lose_event(&mut self, id: EventQueueId, descriptor: &QueueDescriptor) {
+        self.count(telemetry::EVENTS_DROPPED);
+        self.raise(errors::EVENT_QUEUE_OVERFLOW);
+        if !descriptor.eq_sts_dropped_en() {
+            return;
+        }
+        let acknowledged = self.registers.get(engine::SOFTWARE_STATE.at(id)).event_drop_seq_no();
+        let events = &mut self.blocks.events;
+        let queue = events.queue(id);
+        queue.losses = queue.losses.wrapping_add(1);
+        let status = EventQueueStatus::new()
+            .with_unackd_dropped_event(true)
+            .with_event_drop_seq_no(!acknowledged)
+            .with_wr_ptr((FIRST_BLOCK + queue.next) as u32)
+            .with_timestamp_ns(queue.losses)
+            .with_timestamp_ns_cpy(queue.losses);
+        let words = std::array::from_fn(|word| status.words()[word]);
+        events.pending.retain(|block| (block.queue, block.place) != (id, 0));
+        events.pending.push_back(Block { queue: id, place: 0, words, used: BLOCK_WORDS });
+    }
+
+    #[inline]
+    pub(crate) fn write_events(&mut self, host: &mut impl Host) -> bool {
+        let mut worked = false;
+        while let Some(mut block) = self.blocks.events.pending.pop_front() {
+            block.pad_to(BLOCK_WORDS);
+            if self.write_block(host, &block) == Err(Fault::NotYet) {
+                self.blocks.events.pending.push_front(block);
+                break;
+            }
+            worked = true;
+        }
+        worked
+    }
+
+    #[inline]
+    fn write_block(&mut self, host: &mut impl Host, block: &Block) -> Result<(), Fault> {
+        let descriptor = self.registers.get(engine::QUEUES.at(block.queue));
+        if !descriptor.eq_enable() {
+            return Ok(());
+        }
+        let (context, buffer) = (descriptor.acid(), descriptor.buffer_a_addr() << PAGE_SHIFT);
+        let address = NicAddress(buffer).offset((block.place * BLOCK_BYTES) as u64);
+        let address = self.translate(host, context, address, Direction::Write)?;
+        self.on_bus(context, errors::EVENT_WRITE_FAILED, || {
+            host.write_words(address, &block.words)
+        })?;
+        let state = self.registers.get(engine::SOFTWARE_STATE.at(block.queue));
+        if block.place == 0 {
+            if descriptor.eq_sts_int_en() && !state.eq_sts_int_disable() {
+                self.interrupt(descriptor.eq_sts_int_idx());
+            }
+            return Ok(());
+        }
+        let written =
+            if block.place + 1 < total_blocks(&descriptor) { block.place + 1 } else { FIRST_BLOCK };
+        let hardware_state = engine::HardwareState::new().with_wr_ptr(written as u32);
+        self.registers.set(engine::HARDWARE_STATE.at(block.queue), hardware_state);
+        if descriptor.event_int_en()
+            && !state.event_int_disable()
+            && !std::mem::replace(
+                &mut self.blocks.events.queue(block.queue).is_interrupt_blocked,
+                true,
+            )
+        {
+            self.interrupt(descriptor.event_int_idx());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn init_event_queue(&mut self, _: Location, value: u64) {
+        let id = QueueInit::from_words(&[value]).eq_handle();
+        *self.blocks.events.queue(id) = Queue::default();
+        self.blocks.events.pending.retain(|block| block.queue != id);
+        let state = engine::HardwareState::new().with_wr_ptr(FIRST_BLOCK as u32);
+        self.registers.set(engine::HARDWARE_STATE.at(id), state);
+    }
+
+    /// Unmasking does not interrupt for events that are already there: software must look again.
+    pub(crate) fn follow_event_reader(&mut self, at: Location, _: u64) {
+        if let Some(queue) = self.blocks.events.queues.get_mut(at.entry) {
+            queue.is_interrupt_blocked = false;
+        }
+    }
+}
+
+#[inline]
+fn total_blocks(descriptor: &QueueDescriptor) -> usize {
+    let pages = if descriptor.buffer_a_en() { descriptor.buffer_a_size() as usize } else { 0 };
+    (pages << PAGE_SHIFT) / BLOCK_BYTES
+}

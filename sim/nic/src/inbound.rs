@@ -1,0 +1,239 @@
+//! The inbound engine: takes a request from the cable to host memory, and makes its response.
+
+use huygens_bus::VolatileSlice;
+use huygens_cassini::csr::{errors, inbound_engine, telemetry};
+use huygens_cassini::{NicAddress, PACKET_PAYLOAD_BYTES, PortalList, ReturnCode};
+use huygens_sim_fabric::{Reception, Request, RequestKind, Response};
+use huygens_sim_host::Host;
+
+use crate::dma::{Direction, Fault};
+use crate::message_state::Arrival;
+use crate::{Nic, atomics};
+
+/// A request with its payload, and the room for its reply.
+#[derive(Clone, Copy)]
+struct Packet<'cable> {
+    request: &'cable Request,
+    payload: VolatileSlice<'cable>,
+    reply: VolatileSlice<'cable>,
+}
+
+impl Nic {
+    #[inline]
+    pub(crate) fn serve_request(
+        &mut self,
+        host: &mut impl Host,
+        request: &Request,
+        payload: VolatileSlice<'_>,
+        reply: VolatileSlice<'_>,
+    ) -> Reception<Option<Response>> {
+        if !self.readiness().can_answer || self.is_for_another_node(request) {
+            return Reception::Done(None);
+        }
+        let (code, accepted_bytes) = match self.land(host, Packet { request, payload, reply }) {
+            Ok(bytes) => (ReturnCode::OK, bytes as u16),
+            Err(Fault::Failed(code)) => (code, 0),
+            Err(Fault::NotYet) => return Reception::Later,
+        };
+        self.count(telemetry::PACKETS_RECEIVED);
+        self.count(telemetry::PACKETS_SENT);
+        let payload_bytes = if request.kind.fetches() { accepted_bytes } else { 0 };
+        let list = PortalList::PRIORITY;
+        Reception::Done(Some(Response {
+            tag: request.tag,
+            code,
+            list,
+            accepted_bytes,
+            payload_bytes,
+        }))
+    }
+
+    #[inline]
+    fn is_for_another_node(&mut self, request: &Request) -> bool {
+        let check = self.registers.get(inbound_engine::NODE_CHECK);
+        let is_wrong =
+            check.dfa_chk_en() & 1 != 0 && check.dfa_nid() != request.destination.address.node();
+        if is_wrong {
+            self.count(telemetry::WRONG_NODE_PACKETS);
+            self.raise(errors::WRONG_NODE);
+        }
+        is_wrong
+    }
+
+    /// Returns how many of the packet's bytes were written or read.
+    #[inline]
+    fn land(&mut self, host: &mut impl Host, packet: Packet<'_>) -> Result<usize, Fault> {
+        let request = packet.request;
+        let remembered = self.blocks.messages.find(request);
+        let mut arrival = match remembered {
+            Some(index) => self.blocks.messages.arrivals[index].0,
+            None if request.message_offset != 0 => {
+                return Err(Fault::Failed(ReturnCode::NO_MATCHING_MST));
+            }
+            None if self.blocks.messages.is_full() => return Err(Fault::NotYet),
+            None => self.begin_message(request).map_err(Fault::Failed)?,
+        };
+        let outcome = self.move_data(host, &mut arrival, packet);
+        if let Err(Fault::Failed(code)) = outcome {
+            arrival.code = code;
+        }
+        let is_waiting = outcome == Err(Fault::NotYet);
+        if !is_waiting {
+            arrival.next_offset = arrival.next_offset.wrapping_add(PACKET_PAYLOAD_BYTES as u32);
+            arrival.is_awaiting_flush = false;
+        }
+        arrival.is_stale = false;
+        match (remembered, request.is_last() && !is_waiting) {
+            (None, true) => self.conclude(&arrival.admission, request, arrival.code),
+            (None, false) => self.remember_message(arrival, request),
+            (Some(index), true) => self.end_message(index, arrival.code),
+            (Some(index), false) => self.blocks.messages.arrivals[index].0 = arrival,
+        }
+        outcome
+    }
+
+    #[inline]
+    fn begin_message(&mut self, request: &Request) -> Result<Arrival, ReturnCode> {
+        let portal = self.find_portal(request.network, request.destination)?;
+        if matches!(request.kind, RequestKind::Atomic | RequestKind::FetchingAtomic) {
+            self.check_atomic(request)?;
+        }
+        Ok(Arrival {
+            admission: self.admit(portal, request)?,
+            kind: request.kind,
+            code: ReturnCode::OK,
+            next_offset: 0,
+            is_awaiting_flush: false,
+            old_value: 0,
+            is_stale: false,
+        })
+    }
+
+    #[inline]
+    fn check_atomic(&mut self, request: &Request) -> Result<(), ReturnCode> {
+        let function = request.function;
+        if !function.is_supported() {
+            self.raise(errors::ATOMIC_INVALID);
+            return Err(ReturnCode::AMO_INVAL_OP_ERROR);
+        }
+        if function.operand_type.bytes() != Some(request.message_bytes as usize) {
+            self.raise(errors::ATOMIC_BAD_LENGTH);
+            return Err(ReturnCode::AMO_LENGTH_ERROR);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn move_data(
+        &mut self,
+        host: &mut impl Host,
+        arrival: &mut Arrival,
+        packet: Packet<'_>,
+    ) -> Result<usize, Fault> {
+        let (request, admission) = (packet.request, arrival.admission);
+        check_continuity(arrival, packet).map_err(Fault::Failed)?;
+        let address = admission.start.offset(request.message_offset.into());
+        let bytes = request
+            .packet_bytes()
+            .min(admission.bytes.saturating_sub(request.message_offset) as usize);
+        if !arrival.is_awaiting_flush {
+            let (direction, data) = match request.kind {
+                RequestKind::Get => (Direction::Read, packet.reply),
+                _ => (Direction::Write, packet.payload),
+            };
+            if matches!(request.kind, RequestKind::Put | RequestKind::Get) {
+                let data = data.subslice(0, bytes).unwrap_or(data);
+                self.transfer(host, admission.context, address, direction, data)?;
+            } else {
+                arrival.old_value = self.apply_atomic(host, arrival, address, packet)?;
+            }
+            if direction == Direction::Write && bytes > 0 {
+                self.count(telemetry::HOST_WRITES);
+            }
+        }
+        if request.flush {
+            arrival.is_awaiting_flush = true;
+            self.on_bus(admission.context, errors::DATA_ACCESS_FAILED, || host.flush())?;
+            self.count(telemetry::HOST_FLUSHES);
+        }
+        if request.kind == RequestKind::FetchingAtomic {
+            packet.reply.copy_from(&arrival.old_value.to_le_bytes());
+        }
+        Ok(bytes)
+    }
+
+    /// A read and a write by this NIC: atomic among its own requests, and against nothing else.
+    #[inline]
+    fn apply_atomic(
+        &mut self,
+        host: &mut impl Host,
+        arrival: &Arrival,
+        address: NicAddress,
+        packet: Packet<'_>,
+    ) -> Result<u128, Fault> {
+        let (function, context) = (packet.request.function, arrival.admission.context);
+        // Checked again here, since a peer can change a packet that was told to wait.
+        self.check_atomic(packet.request).map_err(Fault::Failed)?;
+        let bytes = packet.request.message_bytes as usize;
+        if bytes > arrival.admission.bytes as usize {
+            return Err(Fault::Failed(ReturnCode::NO_SPACE));
+        }
+        if address.0 as usize & (bytes - 1) != 0 {
+            self.raise(errors::ATOMIC_MISALIGNED);
+            return Err(Fault::Failed(ReturnCode::AMO_ALIGN_ERROR));
+        }
+        let mut operands = [0; 32];
+        packet.payload.copy_to(&mut operands);
+        let (first, second) =
+            (little_endian(&operands[..bytes]), little_endian(&operands[bytes..2 * bytes]));
+        // Write permission is needed even if the value ends up unchanged.
+        self.translate(host, context, address, Direction::Write)?;
+        let mut target = [0; 16];
+        self.transfer(host, context, address, Direction::Read, (&mut target[..bytes]).into())?;
+        let old = u128::from_le_bytes(target);
+        let new = atomics::evaluate(function, old, first, second);
+        if new != old {
+            self.transfer(
+                host,
+                context,
+                address,
+                Direction::Write,
+                (&mut new.to_le_bytes()[..bytes]).into(),
+            )?;
+        }
+        Ok(old)
+    }
+}
+
+/// Whether this is the packet that the message needs next.
+#[inline]
+fn check_continuity(arrival: &Arrival, packet: Packet<'_>) -> Result<(), ReturnCode> {
+    let request = packet.request;
+    if arrival.code != ReturnCode::OK {
+        Err(arrival.code)
+    } else if request.source_error {
+        Err(ReturnCode::SRC_ERROR)
+    } else if request.message_offset != arrival.next_offset {
+        Err(ReturnCode::SEQUENCE_ERROR)
+    } else if request.kind != arrival.kind || packet.payload.len() != expected_payload(request) {
+        Err(ReturnCode::ILLEGAL_OP)
+    } else {
+        Ok(())
+    }
+}
+
+#[inline]
+fn expected_payload(request: &Request) -> usize {
+    match request.kind {
+        RequestKind::Get => 0,
+        RequestKind::Put => request.packet_bytes(),
+        _ => request.packet_bytes() << usize::from(request.function.has_second_operand()),
+    }
+}
+
+#[inline]
+fn little_endian(bytes: &[u8]) -> u128 {
+    let mut padded = [0; 16];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    u128::from_le_bytes(padded)
+}

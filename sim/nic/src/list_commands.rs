@@ -1,0 +1,244 @@
+//! The list engine's side that faces software: target commands, the pools of entries, and the
+//! registers through which software frees what a destroyed portal leaves behind.
+
+use huygens_cassini::command::{Command, ListCommand, SetStateCommand};
+use huygens_cassini::csr::list_engine::{
+    self as engine, FREE_WORDS_PER_ENGINE, ListLink, POOLS_PER_ENGINE, PoolFree, Portal,
+};
+use huygens_cassini::csr::{Register, command_queues};
+use huygens_cassini::event::TargetLongEvent;
+use huygens_cassini::{
+    EventSize, EventType, Layout, PortalId, PortalList, PortalState, ResourceGroupId, ReturnCode,
+    TargetOpcode,
+};
+
+use crate::Nic;
+use crate::command_check::owned;
+use crate::command_queues::Halt;
+use crate::lists::{EntryIndex, ListId, list_of};
+use crate::registers::Location;
+
+/// A `drop_count` that enables a portal whatever it has dropped.
+const ANY_DROP_COUNT: u32 = 0xff_ffff;
+
+impl Nic {
+    pub(crate) fn run_target_command(
+        &mut self,
+        group: ResourceGroupId,
+        command: &Command<'_>,
+    ) -> Result<(), Halt> {
+        let check_portal = |id: PortalId| {
+            let owner = self.registers.get(command_queues::PORTAL_OWNER.at(id)).rgid();
+            owned(owner == group && group != ResourceGroupId::ZERO)
+        };
+        match command {
+            Command::Padding => {}
+            Command::SetState(command) => {
+                check_portal(command.ptlte_index())?;
+                self.set_state(command)?;
+            }
+            Command::List(command) => {
+                check_portal(command.ptlte_index())?;
+                self.check_counting_event(group, command.ct())?;
+                match command.opcode() {
+                    TargetOpcode::APPEND => self.append(group, command)?,
+                    TargetOpcode::UNLINK => self.unlink(command),
+                    // No unexpected header is ever kept, so a search finds nothing.
+                    _ => self.report_list_command(command, EventType::SEARCH, ReturnCode::NO_MATCH),
+                }
+            }
+            _ => return Err(ReturnCode::OP_VIOLATION.into()),
+        }
+        Ok(())
+    }
+
+    fn set_state(&mut self, command: &SetStateCommand) -> Result<(), ReturnCode> {
+        let (id, wanted) = (command.ptlte_index(), command.ptlte_state());
+        if !matches!(
+            wanted,
+            PortalState::DISABLED | PortalState::ENABLED | PortalState::SOFTWARE_MANAGED
+        ) {
+            return Err(ReturnCode::CMD_INVALID_ARG);
+        }
+        let mut portal = self.registers.get(engine::PORTALS.at(id));
+        let is_reopening =
+            portal.ptl_state() == PortalState::DISABLED && wanted != PortalState::DISABLED;
+        let code = if is_reopening
+            && ![ANY_DROP_COUNT, portal.drop_count()].contains(&command.drop_count())
+        {
+            ReturnCode::NO_MATCH
+        } else {
+            portal = portal.with_ptl_state(wanted).with_drop_count(if is_reopening {
+                0
+            } else {
+                portal.drop_count()
+            });
+            self.registers.set(engine::PORTALS.at(id), portal);
+            ReturnCode::OK
+        };
+        let event =
+            target_event(id, EventType::STATE_CHANGE, code).with_ptlte_state(portal.ptl_state());
+        self.post_event(portal.eq_handle(), &event);
+        Ok(())
+    }
+
+    fn append(&mut self, group: ResourceGroupId, command: &ListCommand) -> Result<(), ReturnCode> {
+        let (id, list) = list_of(command);
+        if list == PortalList::UNEXPECTED {
+            return Err(ReturnCode::CMD_INVALID_ARG);
+        }
+        // An empty entry needs no memory, and so no context.
+        let context = self.context_of(group, command.lac());
+        let context = if command.length() == 0 { context.unwrap_or_default() } else { context? };
+        let portal = self.registers.get(engine::PORTALS.at(id));
+        let code = if list == PortalList::PRIORITY
+            && portal.ptl_state() == PortalState::SOFTWARE_MANAGED
+        {
+            ReturnCode::PTLTE_SW_MANAGED
+        } else {
+            let may_append = !portal.list(list).append_disabled() || command.restart_seq();
+            let index = may_append.then(|| self.allocate_entry(&portal)).flatten();
+            let ends = portal.list(list).with_append_disabled(index.is_none());
+            self.registers.set(engine::PORTALS.at(id), portal.with_list(list, ends));
+            index.map_or(ReturnCode::NO_SPACE, |index| {
+                // Software may have freed an entry that was still linked.
+                self.blocks.lists.remove(index);
+                self.blocks.lists.append(index, *command, context, portal.le_pool());
+                self.show_list_ends((id, list));
+                ReturnCode::OK
+            })
+        };
+        if code != ReturnCode::OK || !command.event_link_disable() {
+            self.report_list_command(command, EventType::LINK, code);
+        }
+        Ok(())
+    }
+
+    fn unlink(&mut self, command: &ListCommand) {
+        let found = self.blocks.lists.find_buffer(list_of(command), command.buffer_id());
+        let code = found.map_or(ReturnCode::ENTRY_NOT_FOUND, |index| {
+            self.free_entry(index);
+            ReturnCode::OK
+        });
+        self.report_list_command(command, EventType::UNLINK, code);
+    }
+
+    fn report_list_command(
+        &mut self,
+        command: &ListCommand,
+        event_type: EventType,
+        code: ReturnCode,
+    ) {
+        let queue = self.registers.get(engine::PORTALS.at(command.ptlte_index())).eq_handle();
+        self.post_event(queue, &entry_event(command, event_type, code));
+    }
+
+    fn allocate_entry(&mut self, portal: &Portal) -> Option<EntryIndex> {
+        let engine = usize::from(portal.pe_num());
+        let pool = engine * POOLS_PER_ENGINE + usize::from(portal.le_pool());
+        let in_use = self.registers.get(engine::POOL_USE.at(pool)).num_allocated();
+        if in_use >= self.registers.get(engine::POOL_LIMITS.at(pool)).max_alloc() {
+            return None;
+        }
+        let lowest_free = |word: usize| {
+            let free = self.registers.get(free_word(engine, word));
+            (free != 0).then(|| free.trailing_zeros() as usize * FREE_WORDS_PER_ENGINE + word)
+        };
+        let within_engine = (0..FREE_WORDS_PER_ENGINE).filter_map(lowest_free).min()?;
+        let index = EntryIndex::new(engine, within_engine);
+        self.mark_free(index, false);
+        self.change_pool_use(pool, 1);
+        Some(index)
+    }
+
+    /// Unlinks an entry and returns it to its pool.
+    pub(crate) fn free_entry(&mut self, index: EntryIndex) {
+        let Some(entry) = self.blocks.lists.remove(index) else { return };
+        self.show_list_ends(list_of(&entry.command));
+        self.mark_free(index, true);
+        self.change_pool_use(index.engine() * POOLS_PER_ENGINE + usize::from(entry.pool), -1);
+    }
+
+    fn mark_free(&mut self, index: EntryIndex, is_free: bool) {
+        let within = usize::from(index.within_engine());
+        let (word, bit) = (within % FREE_WORDS_PER_ENGINE, within / FREE_WORDS_PER_ENGINE);
+        let change = |free: u64| free & !(1 << bit) | u64::from(is_free) << bit;
+        self.registers.update(free_word(index.engine(), word), change);
+    }
+
+    fn change_pool_use(&mut self, pool: usize, change: i16) {
+        self.registers.update(engine::POOL_USE.at(pool), |pool| {
+            pool.with_num_allocated(pool.num_allocated().saturating_add_signed(change))
+        });
+    }
+
+    fn show_list_ends(&mut self, (id, list): ListId) {
+        let ends = self.blocks.lists.ends((id, list));
+        let (head, tail) =
+            ends.map_or((0, 0), |(first, last)| (first.within_engine(), last.within_engine()));
+        self.registers.update(engine::PORTALS.at(id), |portal| {
+            portal.with_list(
+                list,
+                portal.list(list).with_list_vld(ends.is_some()).with_head(head).with_tail(tail),
+            )
+        });
+    }
+
+    pub(crate) fn credit_pool(&mut self, at: Location, value: u64) {
+        let credit = PoolFree::from_words(&[value]);
+        if credit.free_en() {
+            self.change_pool_use(at.entry * POOLS_PER_ENGINE + usize::from(credit.le_pool()), -1);
+        }
+    }
+
+    /// A list whose head software has wiped is gone. Its entries stay taken until software frees
+    /// them, so a driver that forgets to runs out.
+    pub(crate) fn follow_portal_rewrite(&mut self, at: Location, _: u64) {
+        let id = PortalId::wrapping(at.entry);
+        if !matches!(at.word, 1 | 2) || self.blocks.lists.is_empty() {
+            return;
+        }
+        let portal = self.registers.get(engine::PORTALS.at(id));
+        for &list in PortalList::ALL.iter().filter(|&&list| !portal.list(list).list_vld()) {
+            while let Some((first, _)) = self.blocks.lists.ends((id, list)) {
+                self.blocks.lists.remove(first);
+            }
+        }
+    }
+
+    /// Of an entry's words, only the link to the next is modelled.
+    pub(crate) fn list_entry_word(&self, at: Location) -> u64 {
+        let next =
+            self.blocks.lists.entry(EntryIndex(at.entry as u16)).and_then(|entry| entry.next);
+        next.map_or(0, |next| {
+            ListLink::new().with_vld(true).with_addr(next.within_engine()).words()[at.word]
+        })
+    }
+}
+
+fn free_word(engine: usize, word: usize) -> Register<u64> {
+    engine::FREE_MASK.at(engine * FREE_WORDS_PER_ENGINE + word).viewed_as()
+}
+
+pub(crate) fn target_event(
+    portal: PortalId,
+    event_type: EventType,
+    code: ReturnCode,
+) -> TargetLongEvent {
+    TargetLongEvent::new()
+        .with_event_size(EventSize::BYTES_64)
+        .with_event_type(event_type)
+        .with_return_code(code)
+        .with_ptlte_index(portal)
+}
+
+/// An event about the entry that `command` made or names.
+pub(crate) fn entry_event(
+    command: &ListCommand,
+    event_type: EventType,
+    code: ReturnCode,
+) -> TargetLongEvent {
+    target_event(command.ptlte_index(), event_type, code)
+        .with_ptl_list(command.ptl_list())
+        .with_buffer_id(command.buffer_id())
+}

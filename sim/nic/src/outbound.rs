@@ -1,0 +1,197 @@
+//! The outbound engine: reads a message's data and cuts it into packets.
+
+use huygens_bus::VolatileSlice;
+use huygens_cassini::command::MAX_INLINE_RESTRICTED;
+use huygens_cassini::csr::telemetry;
+use huygens_cassini::{ContextId, MatchId, NicAddress, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode};
+use huygens_sim_fabric::{Cable, Departure, Request, RequestKind};
+use huygens_sim_host::Host;
+use smallvec::SmallVec;
+
+use crate::Nic;
+use crate::dma::{Direction, Fault};
+use crate::packet_tracking::{MessageSlot, SWEEPS_TO_TIME_OUT};
+
+/// The bytes that a command carries itself. They never exceed the inline capacity.
+pub(crate) type Payload = SmallVec<[u8; MAX_INLINE_RESTRICTED.next_power_of_two()]>;
+/// No atomic's operand is larger.
+const MAX_OPERAND_BYTES: usize = 16;
+
+/// A place in local memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Buffer {
+    pub(crate) context: ContextId,
+    pub(crate) address: NicAddress,
+}
+
+impl Buffer {
+    #[inline]
+    fn offset(self, bytes: u32) -> Self {
+        Self { address: self.address.offset(bytes.into()), ..self }
+    }
+}
+
+/// One queue's message that is being sent, if any.
+#[derive(Debug, Default)]
+pub(crate) struct Transmission {
+    message: Option<Message>,
+    /// Follows whatever is read from memory in each packet.
+    pub(crate) inline: Payload,
+    /// The node for which the cable has had no room, and for how many sweeps.
+    blocked: Option<(NodeId, u8)>,
+}
+
+#[derive(Debug)]
+struct Message {
+    slot: MessageSlot,
+    /// The header of the next packet. Its offsets are those of the whole message.
+    next: Request,
+    source: Option<Buffer>,
+    sink: Option<Buffer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sending {
+    Idle,
+    Sent,
+    Waiting,
+}
+
+impl Transmission {
+    #[inline]
+    pub(crate) fn start(
+        &mut self,
+        slot: MessageSlot,
+        first: Request,
+        source: Option<Buffer>,
+        sink: Option<Buffer>,
+    ) {
+        self.message = Some(Message { slot, next: first, source, sink });
+    }
+
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.message.is_some()
+    }
+
+    pub(crate) fn age(&mut self) {
+        if let Some((_, sweeps)) = &mut self.blocked {
+            *sweeps = sweeps.saturating_add(1);
+        }
+    }
+
+    /// Notes that there is no room towards `node`, and says whether that has lasted a timeout.
+    fn has_stalled(&mut self, node: NodeId) -> bool {
+        let blocked = self.blocked.filter(|&(blocked, _)| blocked == node);
+        self.blocked.insert(blocked.unwrap_or((node, 0))).1 >= SWEEPS_TO_TIME_OUT
+    }
+}
+
+impl Nic {
+    /// Sends the next packet of a queue's message.
+    #[inline]
+    pub(crate) fn send_packet(
+        &mut self,
+        host: &mut impl Host,
+        cable: &mut impl Cable,
+        transmission: &mut Transmission,
+    ) -> Sending {
+        let Some(message) = &mut transmission.message else { return Sending::Idle };
+        if self.blocks.tracking.is_cancelled(message.slot) {
+            self.abandon(transmission);
+            return Sending::Sent;
+        }
+        let Some(tag) = self.blocks.tracking.next_tag() else { return Sending::Waiting };
+        let mut request = packet_of(&message.next);
+        request.tag = tag;
+        let source = message.source.map(|source| source.offset(message.next.message_offset));
+        let read_bytes = match (source, request.kind) {
+            (None, _) => 0,
+            (_, RequestKind::Put) => request.packet_bytes(),
+            _ => request.packet_bytes().min(MAX_OPERAND_BYTES),
+        };
+        let (node, inline) = (request.destination.address.node(), &transmission.inline);
+        let mut source_fault = None;
+        let departure = cable.send(node, read_bytes + inline.len(), |payload| {
+            match self.fill_payload(host, source, inline, payload) {
+                Ok(()) => request.payload_bytes = payload.len() as u16,
+                Err(Fault::NotYet) => return None,
+                Err(Fault::Failed(code)) => {
+                    (source_fault, request.source_error) = (Some(code), true);
+                }
+            }
+            Some(request)
+        });
+        let (slot, sink) =
+            (message.slot, message.sink.map(|sink| sink.offset(message.next.message_offset)));
+        let is_last = message.next.is_last() || request.source_error;
+        // A packet that cannot leave is tracked as lost, and the rest of its message is not sent.
+        let sweeps = match departure {
+            Departure::Sent => {
+                message.next.message_offset =
+                    message.next.message_offset.saturating_add(PACKET_PAYLOAD_BYTES as u32);
+                transmission.blocked.take_if(|&mut (blocked, _)| blocked == node);
+                0
+            }
+            Departure::Unroutable => 0,
+            Departure::Blocked if transmission.has_stalled(node) => SWEEPS_TO_TIME_OUT - 1,
+            Departure::Blocked | Departure::Withheld => return Sending::Waiting,
+        };
+        self.count(telemetry::PACKETS_SENT);
+        self.count(if request.restricted {
+            telemetry::UNORDERED_REQUESTS
+        } else {
+            telemetry::ORDERED_REQUESTS
+        });
+        self.blocks.tracking.track(slot, &request, sink, sweeps);
+        if is_last || departure != Departure::Sent {
+            transmission.message = None;
+            self.finish_sending(slot, source_fault);
+        }
+        Sending::Sent
+    }
+
+    #[inline]
+    fn fill_payload(
+        &mut self,
+        host: &mut impl Host,
+        source: Option<Buffer>,
+        inline: &[u8],
+        payload: VolatileSlice<'_>,
+    ) -> Result<(), Fault> {
+        let mut from_memory = payload;
+        if !inline.is_empty()
+            && let Ok((head, tail)) = payload.split_at(payload.len() - inline.len())
+        {
+            tail.copy_from(inline);
+            from_memory = head;
+        }
+        let Some(source) = source else { return Ok(()) };
+        self.transfer(host, source.context, source.address, Direction::Read, from_memory)
+    }
+
+    /// Gives up on the packets of a message that have not been sent.
+    pub(crate) fn abandon(&mut self, transmission: &mut Transmission) {
+        if let Some(message) = transmission.message.take() {
+            self.finish_sending(message.slot, Some(ReturnCode::CANCELED));
+        }
+    }
+}
+
+/// The header as it goes on the wire. A restricted packet is a message of its own.
+#[inline]
+fn packet_of(next: &Request) -> Request {
+    let flush = next.flush && next.kind.writes();
+    if !next.restricted {
+        return Request { flush: flush && next.is_last(), ..*next };
+    }
+    Request {
+        flush,
+        remote_offset: next.remote_offset + u64::from(next.message_offset),
+        message_bytes: next.packet_bytes() as u32,
+        message_offset: 0,
+        initiator: MatchId::default(),
+        match_bits: 0,
+        header_data: 0,
+        ..*next
+    }
+}

@@ -1,0 +1,48 @@
+//! The management block: identity and warm reset.
+
+use huygens_cassini::Layout;
+use huygens_cassini::csr::{
+    Block, Register, command_queues, event_engine, list_engine, management, outbound_engine,
+    portal_lookup, translation_unit,
+};
+
+use crate::registers::Location;
+use crate::{Blocks, Nic};
+
+impl Nic {
+    pub(crate) fn identify_itself(&mut self) {
+        let (id, revision) = (self.chip.pci_id(), self.chip.choose(2, 1));
+        self.registers.update(management::REVISION, |identity| {
+            identity.with_vendor_id(id.vendor).with_device_id(id.device).with_rev(revision)
+        });
+    }
+
+    pub(crate) fn is_in_reset(&self) -> bool {
+        self.registers.get(event_engine::INIT_DONE).warm_reset()
+    }
+
+    /// What each of the ten lines resets is not public, so any of them resets everything.
+    pub(crate) fn follow_reset_lines(&mut self, _: Location, value: u64) {
+        let is_held = management::Reset::from_words(&[value]).holds_warm_reset();
+        if is_held && !self.is_in_reset() {
+            self.registers.reset(Block::is_warm_reset);
+            self.blocks = Blocks::default();
+        } else if !is_held {
+            self.finish_initialising();
+        }
+    }
+
+    fn finish_initialising(&mut self) {
+        let done: [(Register<u64>, u64); 6] = [
+            (translation_unit::INIT_DONE.viewed_as(), 0b111),
+            (command_queues::INIT_DONE.viewed_as(), 0b11),
+            (list_engine::INIT_DONE.viewed_as(), 0b1_1111),
+            (outbound_engine::INIT_DONE.viewed_as(), 1),
+            (portal_lookup::INIT_DONE.viewed_as(), 1),
+            (event_engine::INIT_DONE.viewed_as(), 1),
+        ];
+        for (register, value) in done {
+            self.registers.set(register, value);
+        }
+    }
+}
