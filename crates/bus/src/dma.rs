@@ -53,17 +53,20 @@ struct Space {
 
 impl DmaSpace {
     /// Takes charge of all of `bus`'s addresses but the first page, so that zero stays invalid.
-    pub fn new(bus: &Bus) -> Self {
-        let limits = bus.iommu.limits();
+    ///
+    /// # Errors
+    /// If the IOMMU does not tell its limits.
+    pub fn new(bus: &Bus) -> Result<Self, BusError> {
+        let limits = bus.iommu.limits()?;
         let usable = limits.ranges.iter();
         let usable =
             usable.map(|range| range.start.max(limits.page_bytes)..range.end.min(ADDRESS_LIMIT));
-        Self(Arc::new(Space {
+        Ok(Self(Arc::new(Space {
             iommu: Arc::clone(&bus.iommu),
             page_bytes: limits.page_bytes,
             addresses: Mutex::new(RangeAllocator::new(usable)),
             fork_guard: bus.fork_guard.clone(),
-        }))
+        })))
     }
 
     /// Allocates zeroed memory and maps it.
@@ -90,7 +93,8 @@ impl DmaSpace {
         let space = &self.0;
         let bytes = memory.covering_bytes(space.page_bytes);
         let alignment = if bytes >= HUGE_PAGE_BYTES { HUGE_PAGE_BYTES } else { space.page_bytes };
-        let pages = lock(&space.addresses).allocate(bytes, alignment)
+        let pages = lock(&space.addresses)
+            .allocate(bytes, alignment)
             .ok_or(BusError::OutOfBusAddresses { bytes })?;
         if let Err(error) = space.iommu.map(BusAddress(pages.start), &memory, access) {
             lock(&space.addresses).release(pages);

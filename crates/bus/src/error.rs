@@ -46,6 +46,9 @@ pub enum BusError {
         /// The error number that the kernel gives for this.
         cause: io::Error,
     },
+    /// The caller is a child of the process that opened the device.
+    #[error("this object belongs to the parent process; open a new device after a fork")]
+    Inherited,
     /// The function has no such interrupt.
     #[error("the device has no interrupt vector {0}")]
     NoSuchVector(InterruptVector),

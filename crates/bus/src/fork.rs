@@ -37,4 +37,13 @@ impl ForkGuard {
             _ => std::process::id() != self.creator,
         }
     }
+
+    /// Lets only the creator pass.
+    ///
+    /// # Errors
+    /// [`BusError::Inherited`] in a child.
+    #[inline]
+    pub fn check(&self) -> Result<(), BusError> {
+        if self.is_inherited() { Err(BusError::Inherited) } else { Ok(()) }
+    }
 }

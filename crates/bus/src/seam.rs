@@ -80,7 +80,10 @@ pub struct IommuLimits {
 /// The IOMMU in front of a function. [`DmaSpace`](crate::DmaSpace) picks the addresses.
 pub trait Iommu: Debug + Send + Sync {
     /// What it can map.
-    fn limits(&self) -> IommuLimits;
+    ///
+    /// # Errors
+    /// If the backend cannot find out.
+    fn limits(&self) -> Result<IommuLimits, BusError>;
 
     /// Allocates zeroed, page-aligned memory of the kind that this backend maps best.
     ///

@@ -1,0 +1,102 @@
+//! An initialised NIC.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use huygens_bus::{Bus, Memory};
+use huygens_cassini::csr::errors::ErrorFlag;
+use huygens_cassini::csr::telemetry::{COUNT_MASK, Counter};
+use huygens_cassini::{NodeId, ProcessBits};
+
+use crate::hardware::Hardware;
+use crate::retry::RetryHandler;
+use crate::{Error, Identity, InitStep, init};
+
+/// How to initialise a NIC.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceOptions {
+    /// How long a packet may go unanswered before it is cancelled. The hardware counts in powers
+    /// of two of clocks, so it is rounded down to one. The default gives the vendor's 2^30.
+    pub packet_timeout: Duration,
+    /// Steps to leave out, for finding out which of them a device needs.
+    pub skipped_steps: Vec<InitStep>,
+}
+
+impl Default for DeviceOptions {
+    fn default() -> Self {
+        Self { packet_timeout: Duration::from_millis(1100), skipped_steps: Vec::new() }
+    }
+}
+
+/// A NIC that is ready for objects to be made on it. Clones refer to the same NIC, which is put
+/// back in reset when the last of them and of its objects is dropped.
+#[derive(Clone, Debug)]
+pub struct Device {
+    _retry: Arc<RetryHandler>,
+    pub(crate) hardware: Arc<Hardware>,
+}
+
+impl Device {
+    /// How addresses are split between process and portal index on this driver's fabrics.
+    pub const PROCESS_BITS: ProcessBits = ProcessBits::STANDARD;
+
+    /// Resets and initialises the NIC, and checks that it can do DMA.
+    ///
+    /// # Errors
+    /// If it is not a Cassini, or does not get through a step.
+    pub fn open(bus: Bus, options: &DeviceOptions) -> Result<Self, Error> {
+        let hardware = Arc::new(Hardware::new(bus, options.packet_timeout)?);
+        init::run(&hardware, options)?;
+        hardware.wait_for_translations()?;
+        Ok(Self { _retry: RetryHandler::start(&hardware)?, hardware })
+    }
+
+    /// What it is.
+    pub fn identity(&self) -> Identity {
+        self.hardware.identity
+    }
+
+    /// Its address on the fabric.
+    pub fn node_id(&self) -> NodeId {
+        self.hardware.bus.network.node_id()
+    }
+
+    /// The seam that it is behind.
+    pub fn bus(&self) -> &Bus {
+        &self.hardware.bus
+    }
+
+    /// Allocates zeroed, page-aligned memory of the kind that this device's backend maps best.
+    ///
+    /// # Errors
+    /// If the host has no room.
+    pub fn allocate_memory(&self, bytes: usize) -> Result<Memory, Error> {
+        self.hardware.check_usable()?;
+        Ok(self.hardware.dma.allocate_unmapped(bytes)?)
+    }
+
+    /// A telemetry counter, summed over its pools or priorities.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn counter(&self, counter: Counter) -> Result<u64, Error> {
+        self.bus().fork_guard.check()?;
+        Ok(counter.offsets().map(|offset| self.bus().bar.read(offset) & COUNT_MASK).sum())
+    }
+
+    /// The error flags raised since the last call. Most only record a refused request.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn take_error_flags(&self) -> Result<Vec<ErrorFlag>, Error> {
+        self.bus().fork_guard.check()?;
+        Ok(self.hardware.errors.take())
+    }
+
+    /// The error for a caller that has waited in vain, with what the device has to say about it.
+    pub fn explain_timeout(&self, awaited: &'static str, waited: Duration) -> Error {
+        let inherited = self.bus().fork_guard.check().err();
+        inherited.map_or_else(|| self.hardware.explain_timeout(awaited, waited), Error::from)
+    }
+}

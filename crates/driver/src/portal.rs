@@ -1,0 +1,256 @@
+//! Portals: the entries of the portal table, at which requests meet list entries.
+
+use std::sync::Arc;
+
+use huygens_bus::lock;
+use huygens_cassini::csr::command_queues::PORTAL_OWNER;
+use huygens_cassini::csr::list_engine::{
+    self as engine, ENGINES, ENTRIES_PER_ENGINE, FREE_WORDS_PER_ENGINE, ListLink,
+};
+use huygens_cassini::csr::message_state::{self as messages, Cancel, CancelStatus, Message};
+use huygens_cassini::csr::telemetry;
+use huygens_cassini::{
+    BufferId, Destination, EventQueueId, Layout, PortalId, PortalIndex, PortalList, PortalState,
+    ProcessId, ReturnCode, VirtualNetworkId,
+};
+
+use crate::error::require;
+use crate::hardware::{BRIEF, Hardware};
+use crate::lookup::Route;
+use crate::profile::check_network;
+use crate::{Device, Error, EventQueue, ResourceGroup};
+
+/// The word of a portal's entry that holds its state. The hardware owns the two before it.
+const STATE_WORD: usize = 3;
+/// The word of a message's entry that names its portal, list and buffer.
+const MESSAGE_OWNER_WORD: usize = 2;
+
+/// How to make a portal.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent bits of the hardware's")]
+pub struct PortalOptions {
+    /// Requests pick their list entry by match bits. Restricted requests are then refused.
+    pub is_matching: bool,
+    /// A request passes over a persistent entry that it does not fit in.
+    pub checks_space: bool,
+    /// The portal disables itself when it runs out of something, instead of refusing one request.
+    pub has_flow_control: bool,
+    /// Its events have their long form.
+    pub has_long_events: bool,
+}
+
+impl PortalOptions {
+    /// A matching portal with no other option.
+    pub fn matching() -> Self {
+        Self { is_matching: true, ..Self::default() }
+    }
+}
+
+/// A portal. It starts disabled: a target command enables it, and others fill its lists. Clones
+/// refer to the same portal, and dropping the last frees the entries that are still linked.
+#[derive(Clone, Debug)]
+pub struct Portal(Arc<Entry>);
+
+#[derive(Debug)]
+struct Entry {
+    id: PortalId,
+    /// Its permit to go without a space check, if it needs one.
+    cache_permit: Option<usize>,
+    _events: Option<EventQueue>,
+    group: ResourceGroup,
+}
+
+/// Leads the requests for one endpoint to a portal, until it is dropped.
+#[derive(Debug)]
+pub struct PortalBinding {
+    route: Route,
+    portal: Portal,
+}
+
+impl ResourceGroup {
+    /// Creates a portal whose events go to `events`.
+    ///
+    /// # Errors
+    /// If `events` is another group's, or no portal is left.
+    pub fn create_portal(
+        &self,
+        events: Option<&EventQueue>,
+        options: &PortalOptions,
+    ) -> Result<Portal, Error> {
+        let hardware = self.hardware();
+        hardware.check_usable()?;
+        events.map_or(Ok(()), |events| self.check_owns(events.group(), "event queue"))?;
+        let id = hardware.pools.portals.take()?;
+        // A non-matching portal with no space check keeps its entry in a cache of limited size.
+        let needs_permit = !options.is_matching && !options.checks_space;
+        let cache_permit =
+            needs_permit.then(|| hardware.pools.unchecked_portals.take().ok()).flatten();
+        let queue = events.map_or(EventQueueId::ZERO, EventQueue::id);
+        hardware.registers.write(PORTAL_OWNER.at(id), |owner| owner.with_rgid(self.id()));
+        hardware.registers.shadow_write(engine::PORTALS.at(id), |portal| {
+            portal
+                .with_eq_handle(queue)
+                .with_eq_handle_no_rget(queue)
+                .with_pe_num((id.index() % ENGINES) as u8)
+                .with_ptl_state(PortalState::DISABLED)
+                .with_is_matching(options.is_matching)
+                .with_do_space_check(options.checks_space || needs_permit && cache_permit.is_none())
+                .with_en_flowctrl(options.has_flow_control)
+                .with_use_long_event(options.has_long_events)
+        });
+        hardware.registers.flush();
+        Ok(Portal(Arc::new(Entry {
+            id,
+            cache_permit,
+            _events: events.cloned(),
+            group: self.clone(),
+        })))
+    }
+}
+
+impl Portal {
+    /// How target commands and events name it.
+    pub fn id(&self) -> PortalId {
+        self.0.id
+    }
+
+    /// Leads the requests for an endpoint of this NIC here.
+    ///
+    /// # Errors
+    /// If the endpoint is out of range or already bound, or no lookup entry is left.
+    pub fn bind(
+        &self,
+        network: VirtualNetworkId,
+        process: ProcessId,
+        index: PortalIndex,
+    ) -> Result<PortalBinding, Error> {
+        let device = self.0.group.device();
+        device.hardware.check_usable()?;
+        check_network(network)?;
+        require(Device::PROCESS_BITS.can_address(process, index), || {
+            format!("process {process}, index {index} is no endpoint; use 0 to 510 and 0 to 255")
+        })?;
+        let destination =
+            Destination::unicast(device.node_id(), process, index, Device::PROCESS_BITS);
+        Ok(PortalBinding {
+            route: device.hardware.add_route(network, destination, self.id())?,
+            portal: self.clone(),
+        })
+    }
+
+    /// Stops the messages that matched an entry before it was unlinked and are still arriving.
+    /// Unlinking alone lets them go on landing.
+    ///
+    /// # Errors
+    /// If the device does not answer.
+    pub fn cancel_arrivals(&self, list: PortalList, buffer: BufferId) -> Result<(), Error> {
+        let hardware = self.0.group.hardware();
+        hardware.check_usable()?;
+        let cancel = Cancel::new().with_ptl_vld(true).with_ptl_list(list);
+        self.0
+            .cancel_messages(hardware, cancel.with_buffer_vld(true).with_buffer_idx(buffer))
+            .map(drop)
+    }
+}
+
+impl Entry {
+    /// Cancels this portal's messages that `cancel` selects, and returns their table entries.
+    fn cancel_messages(&self, hardware: &Hardware, cancel: Cancel) -> Result<Vec<u16>, Error> {
+        let (registers, mut cancelled) = (&hardware.registers, Vec::new());
+        if registers.read(messages::MESSAGE_COUNT).cnt() == 0 {
+            return Ok(cancelled);
+        }
+        let cancel = cancel
+            .with_portal_vld(true)
+            .with_portal_idx(self.id)
+            .with_return_code(ReturnCode::MST_CANCELLED);
+        for entry in messages::MESSAGES.each() {
+            let owner = hardware.bus.bar.read(entry.offset().word(MESSAGE_OWNER_WORD));
+            if Message::from_words(&[0, 0, owner]).portal_index() == self.id {
+                let _handshake = lock(&hardware.handshake);
+                registers.clear(messages::CANCEL_STATUS);
+                registers.write(messages::CANCEL, |_| cancel.with_mst_idx(entry.entry() as u16));
+                hardware.wait_for_register(messages::CANCEL_STATUS, BRIEF, CancelStatus::done)?;
+                cancelled.extend(
+                    registers
+                        .read(messages::CANCEL_STATUS)
+                        .matched()
+                        .then_some(entry.entry() as u16),
+                );
+            }
+        }
+        Ok(cancelled)
+    }
+
+    /// Returns whether no message still names the portal.
+    fn destroy(&self, hardware: &Hardware) -> Result<bool, Error> {
+        let (registers, bar, entry) =
+            (&hardware.registers, &hardware.bus.bar, engine::PORTALS.at(self.id));
+        registers.clear(PORTAL_OWNER.at(self.id));
+        // Erratum 4383: the store is lost if it evicts an entry from the cache.
+        let evictions = || {
+            telemetry::PERSISTENT_CACHE_EVICTIONS.offsets().map(|offset| bar.read(offset)).next()
+        };
+        hardware.wait_for("a portal to reset", BRIEF, || {
+            let before = evictions();
+            bar.write(entry.offset().word(STATE_WORD), 0);
+            evictions() == before
+        })?;
+        free_list_entries(hardware, &registers.shadow_read(entry));
+        let cancelled = self.cancel_messages(hardware, Cancel::new())?;
+        registers.shadow_write(entry, |zero| zero);
+        registers.flush();
+        let _handshake = lock(&hardware.handshake);
+        Ok(cancelled.into_iter().all(|message| {
+            registers.write(messages::MESSAGE_PROBE, |probe| probe.with_mst_idx(message));
+            !registers.read(messages::MESSAGE_PROBE).mst_idx_st()
+        }))
+    }
+}
+
+/// The hardware does not free the entries of a portal that is reset.
+fn free_list_entries(hardware: &Hardware, portal: &engine::Portal) {
+    let (registers, owner) = (&hardware.registers, usize::from(portal.pe_num()));
+    for ends in PortalList::ALL.iter().map(|&list| portal.list(list)) {
+        let mut next = ends.list_vld().then(|| usize::from(ends.head()));
+        // The bound ends a list that a broken device makes circular.
+        for _ in 0..ENTRIES_PER_ENGINE {
+            let Some(index) = next else { break };
+            let entry = engine::LIST_ENTRIES.at(owner * ENTRIES_PER_ENGINE + index);
+            let link: ListLink = registers.read(entry.viewed_as());
+            next = link.vld().then(|| link.addr().into());
+            let free_word =
+                engine::FREE_MASK.at(owner * FREE_WORDS_PER_ENGINE + index % FREE_WORDS_PER_ENGINE);
+            registers
+                .write(free_word, |free| free.with_free_mask(1 << (index / FREE_WORDS_PER_ENGINE)));
+            registers.write(engine::POOL_FREE.at(owner), |free| {
+                free.with_free_en(true).with_le_pool(portal.le_pool())
+            });
+        }
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let (hardware, mut is_quiet) = (self.group.hardware(), false);
+        if hardware.tear_down("a portal", || self.destroy(hardware).map(|quiet| is_quiet = quiet)) {
+            self.cache_permit
+                .into_iter()
+                .for_each(|permit| hardware.pools.unchecked_portals.give_back(permit));
+            // A cancelled message keeps its entry until its sender finishes, which may be never.
+            if is_quiet {
+                hardware.pools.portals.give_back(self.id);
+            }
+        }
+    }
+}
+
+impl Drop for PortalBinding {
+    fn drop(&mut self) {
+        let hardware = self.portal.0.group.hardware();
+        if !hardware.bus.fork_guard.is_inherited() {
+            hardware.remove_route(&self.route);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Reading events from a ring.
+//!
+//! There is no phase bit: the reader zeroes what it has read, and an event is there when both its
+//! size and its return code are non-zero.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use huygens_bus::{Memory, PAGE_BYTES};
+use huygens_cassini::csr::event_engine::SoftwareState;
+use huygens_cassini::csr::management;
+use huygens_cassini::event::{
+    self, BLOCK_WORDS, Event, EventHeader, EventQueueStatus, FIRST_BLOCK, RESERVED_BLOCKS,
+};
+use huygens_cassini::{EventSize, Layout, ReturnCode};
+
+use super::Doorbell;
+use crate::Error;
+use crate::error::require;
+
+const FIRST_WORD: usize = FIRST_BLOCK * BLOCK_WORDS;
+
+/// The reader's side of an event queue.
+#[derive(Debug)]
+pub struct EventRing {
+    memory: Memory,
+    doorbell: Doorbell,
+    /// Where the next event starts, in words.
+    read: usize,
+    /// The blocks begun since the NIC was last told how far we are.
+    unacknowledged: usize,
+    /// The word last stored. It cannot be read back, and holds more than the pointer.
+    state: SoftwareState,
+}
+
+impl EventRing {
+    /// A ring over the zeroed `memory` of a queue that has not been used.
+    ///
+    /// # Errors
+    /// Unless the memory is aligned, and whole pages.
+    pub fn new(memory: Memory, doorbell: Doorbell) -> Result<Self, Error> {
+        let bytes = memory.words().len() * 8;
+        require(bytes > 0 && bytes.is_multiple_of(PAGE_BYTES), || {
+            format!("an event ring needs whole, aligned pages, not {memory:?}")
+        })?;
+        Ok(Self {
+            memory,
+            doorbell,
+            read: FIRST_WORD,
+            unacknowledged: 0,
+            state: SoftwareState::new(),
+        })
+    }
+
+    /// How many 64-byte blocks it holds. Any event may take a whole one.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.memory.len() / event::BLOCK_BYTES - RESERVED_BLOCKS
+    }
+
+    /// How many blocks have been read, and are still taken as far as the NIC knows.
+    #[inline]
+    pub fn unacknowledged(&self) -> usize {
+        self.unacknowledged
+    }
+
+    /// Takes the next event, if a complete one is there.
+    ///
+    /// # Errors
+    /// If it is not a valid event. It is skipped.
+    #[inline]
+    pub fn take(&mut self) -> Result<Option<Event>, Error> {
+        // The bound stops a device that keeps writing padding.
+        for _ in 0..self.memory.len() {
+            let Some(slot) = self.complete_event() else { break };
+            let mut words = [0; BLOCK_WORDS];
+            for (value, word) in words.iter_mut().zip(slot) {
+                *value = word.load(Relaxed);
+                word.store(0, Relaxed);
+            }
+            let length = slot.len();
+            self.unacknowledged += usize::from(self.read.is_multiple_of(BLOCK_WORDS));
+            self.read += length;
+            if self.read * 8 == self.memory.len() {
+                self.read = FIRST_WORD;
+            }
+            if let Some(event) = Event::parse(&words[..length])? {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives the whole blocks that have been read back to the NIC. The doorbell orders the
+    /// zeroing before the NIC's next write.
+    #[inline]
+    pub fn acknowledge(&mut self) {
+        self.unacknowledged = usize::from(!self.read.is_multiple_of(BLOCK_WORDS));
+        self.state = self.state.with_rd_ptr((self.read / BLOCK_WORDS) as u32);
+        self.doorbell.ring(self.state.words()[0]);
+    }
+
+    /// Acknowledges, and asks for an interrupt at the next event. Returns false if there is
+    /// already something to [take](Self::take), for which none may come.
+    pub fn arm(&mut self) -> bool {
+        self.state = self.state.with_event_int_disable(false);
+        self.acknowledge();
+        // Once this read returns, the store has arrived, and so has every event written before.
+        self.doorbell.bar.read(management::REVISION.offset());
+        self.complete_event().is_none()
+    }
+
+    /// Asks for no more interrupts.
+    pub fn disarm(&mut self) {
+        self.state = self.state.with_event_int_disable(true);
+        self.acknowledge();
+    }
+
+    /// Hands every event to `handle`, and leaves the ring empty and armed.
+    pub fn drain(&mut self, mut handle: impl FnMut(Result<Event, Error>)) {
+        loop {
+            while let Some(event) = self.take().transpose() {
+                if self.unacknowledged >= self.capacity() / 4 {
+                    self.acknowledge();
+                }
+                handle(event);
+            }
+            if self.arm() {
+                return;
+            }
+        }
+    }
+
+    /// Whether the queue has overflowed since the last call.
+    pub fn take_loss(&mut self) -> bool {
+        let word = &self.memory.words()[1];
+        let status = EventQueueStatus::from_words(&[0, word.load(Acquire)]);
+        if status.unackd_dropped_event() {
+            word.store(status.with_unackd_dropped_event(false).words()[1], Relaxed);
+            self.state = self.state.with_event_drop_seq_no(status.event_drop_seq_no());
+            self.acknowledge();
+        }
+        status.unackd_dropped_event()
+    }
+
+    #[inline]
+    fn complete_event(&self) -> Option<&[AtomicU64]> {
+        let words = &self.memory.words()[self.read..];
+        let size = EventHeader::from_second_word(words[1].load(Acquire)).size;
+        if size == EventSize::NO_EVENT {
+            return None;
+        }
+        // A size that breaks the alignment is a broken device's, and must not cross the block.
+        let event = &words[..size.words().min(1 << self.read.trailing_zeros().min(3))];
+        // The acquire pairs with the NIC's write of the last word, and makes the rest valid.
+        let code = event::return_code_in(event[event.len() - 1].load(Acquire));
+        (code != ReturnCode::NO_EVENT).then_some(event)
+    }
+
+    /// Puts the ring in the state that a test vector starts from.
+    #[cfg(test)]
+    pub(super) fn resume_at(&mut self, offset: usize) {
+        self.read = offset / 8;
+    }
+
+    #[cfg(test)]
+    pub(super) fn read_offset(&self) -> usize {
+        self.read * 8
+    }
+}

@@ -1,0 +1,122 @@
+//! A command ring that never has more outstanding than its event ring can hold.
+//!
+//! The NIC loses an event that finds its queue full, and protects only those of arriving
+//! requests. So room for a command's events is reserved before the command is accepted.
+
+use std::time::Duration;
+
+use huygens_cassini::EventType;
+use huygens_cassini::event::Event;
+
+use super::{CommandRing, EventRing, PushError};
+use crate::{Device, Error};
+
+/// A command ring, and the event ring on which its commands are answered.
+///
+/// Each submission must end in exactly one answer: an ACK, REPLY, LINK, UNLINK, SEARCH or
+/// `STATE_CHANGE`. So it must not suppress its event on success.
+#[derive(Debug)]
+pub struct QueuePair {
+    /// Dropped first: its last answers still need the event queue.
+    commands: CommandRing,
+    events: EventRing,
+    outstanding: usize,
+}
+
+impl QueuePair {
+    /// The event blocks reserved for each submission: its answer, and a SEND that may come first.
+    pub const BLOCKS_PER_SUBMISSION: usize = 2;
+
+    /// Pairs two rings that have not been used.
+    pub fn new(commands: CommandRing, events: EventRing) -> Self {
+        Self { commands, events, outstanding: 0 }
+    }
+
+    /// How many submissions have not been answered.
+    #[inline]
+    pub fn outstanding(&self) -> usize {
+        self.outstanding
+    }
+
+    /// The event ring, for arming it.
+    pub fn events(&mut self) -> &mut EventRing {
+        &mut self.events
+    }
+
+    /// Reserves room for the events, lets `push` add the commands, and launches them.
+    ///
+    /// # Errors
+    /// [`PushError::Full`] if either ring is, and whatever else `push` returns.
+    #[inline]
+    pub fn submit(
+        &mut self,
+        push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
+    ) -> Result<(), PushError> {
+        let needed = (self.outstanding + 1) * Self::BLOCKS_PER_SUBMISSION;
+        let has_room = |events: &EventRing| needed + events.unacknowledged() <= events.capacity();
+        if !has_room(&self.events) {
+            self.events.acknowledge();
+            if !has_room(&self.events) {
+                return Err(PushError::Full);
+            }
+        }
+        let pushed = push(&mut self.commands);
+        self.outstanding += usize::from(pushed.is_ok());
+        self.commands.launch();
+        pushed
+    }
+
+    /// Takes the next event, whether or not it is an answer.
+    ///
+    /// # Errors
+    /// If the command queue has stopped, or the event is corrupt.
+    #[inline]
+    pub fn take(&mut self) -> Result<Option<Event>, Error> {
+        let event = self.events.take()?;
+        match &event {
+            Some(Event::CommandFailure(failure)) => {
+                return Err(Error::CommandFailed(failure.return_code()));
+            }
+            Some(event) if is_answer(event) => {
+                self.outstanding = self.outstanding.saturating_sub(1);
+            }
+            _ => {}
+        }
+        Ok(event)
+    }
+
+    /// Submits, waits until nothing is outstanding, and returns the last answer. Other events are
+    /// discarded.
+    ///
+    /// # Errors
+    /// If the command is refused, or no answer comes in time.
+    pub fn execute(
+        &mut self,
+        device: &Device,
+        timeout: Duration,
+        push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
+    ) -> Result<Event, Error> {
+        device.hardware.check_usable()?;
+        self.commands.failure().map_or(Ok(()), |code| Err(Error::CommandFailed(code)))?;
+        self.submit(push)?;
+        let answer = device.bus().scheduler.poll_for(timeout, || {
+            while let Some(event) = self.take().transpose() {
+                if event.is_err() || self.outstanding == 0 {
+                    return Some(event);
+                }
+            }
+            None
+        });
+        answer.unwrap_or_else(|| Err(device.explain_timeout("the answer to a command", timeout)))
+    }
+}
+
+#[inline]
+fn is_answer(event: &Event) -> bool {
+    match (event, event.event_type()) {
+        (_, EventType::ACK | EventType::REPLY | EventType::LINK | EventType::SEARCH) => true,
+        (Event::TargetLong(event), EventType::UNLINK) => !event.auto_unlinked(),
+        (Event::TargetLong(event), EventType::STATE_CHANGE) => !event.sc_nic_auto(),
+        _ => false,
+    }
+}

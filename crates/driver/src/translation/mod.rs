@@ -1,0 +1,199 @@
+//! Address contexts, and the mapping of memory into them.
+
+mod page_table;
+mod waits;
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use huygens_bus::{DmaAccess, DmaMapping, Memory, lock};
+use huygens_cassini::csr::command_queues::{GROUP_CONTEXTS, GroupContext};
+use huygens_cassini::csr::translation_unit::{self as unit, AddressContext as ContextEntry};
+use huygens_cassini::csr::{Register, management};
+use huygens_cassini::{Chip, ContextId, LocalContextId, NicAddress, TranslationMode};
+use page_table::PageTable;
+pub(crate) use waits::WAIT_MARKER;
+
+use crate::hardware::Hardware;
+use crate::registers::Registers;
+use crate::{Error, ResourceGroup};
+
+const ALL_ADDRESSES: Range<u64> = 0..1 << 57;
+
+/// How an address context turns the addresses in commands into bus addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Translation {
+    /// It does not. Only the IOMMU stands in the way, so the group can reach all memory that is
+    /// mapped for the device, other groups' too.
+    PassThrough,
+    /// The NIC walks page tables of 4 KiB and 2 MiB pages that the driver keeps (NTA).
+    PageTables {
+        /// The addresses that mappings get. Its size must be a power of two from 16 MiB to 1 TiB,
+        /// and its start a multiple of that. The root table takes 4 KiB for each GiB.
+        window: Range<u64>,
+    },
+}
+
+impl Translation {
+    /// Page tables with a window of 32 GiB, which is the vendor's default size.
+    pub fn page_tables() -> Self {
+        Self::PageTables { window: 32 << 30..64 << 30 }
+    }
+}
+
+/// An address space in which a group's commands name memory. Clones refer to the same context.
+#[derive(Clone, Debug)]
+pub struct AddressContext(Arc<Context>);
+
+#[derive(Debug)]
+struct Context {
+    id: ContextId,
+    local_id: LocalContextId,
+    entry: ContextEntry,
+    table: Option<Mutex<PageTable>>,
+    group: ResourceGroup,
+}
+
+/// Memory that commands can name, until this is dropped.
+///
+/// Dropping it removes its pages from the NIC, waits until no use of them is under way, and only
+/// then unmaps and frees the memory. Unlink the list entries that expose it first.
+#[derive(Debug)]
+pub struct Mapping {
+    /// The addresses of its whole pages.
+    pages: Range<u64>,
+    dma: DmaMapping,
+    context: AddressContext,
+}
+
+impl ResourceGroup {
+    /// Creates an address context with nothing mapped.
+    ///
+    /// # Errors
+    /// If the window is not valid, or the group's 8 or the NIC's 1022 contexts are in use.
+    pub fn create_context(&self, translation: &Translation) -> Result<AddressContext, Error> {
+        let hardware = self.hardware();
+        hardware.check_usable()?;
+        let (entry, table) = match translation {
+            Translation::PassThrough => (pass_through(), None),
+            Translation::PageTables { window } => {
+                let table = PageTable::new(&hardware.dma, window.clone())?;
+                // The salts spread different contexts' pages over the NIC's cache.
+                let [index_salt, partition_salt, ..] =
+                    hardware.bus.scheduler.random().to_le_bytes();
+                (
+                    table.context_entry().with_idx_salt(index_salt).with_ptn_salt(partition_salt),
+                    Some(Mutex::new(table)),
+                )
+            }
+        };
+        let (id, local_id) = hardware.pools.contexts.take_with(&self.0.local_contexts)?;
+        let context = Context { id, local_id, entry, table, group: self.clone() };
+        enable_context(&hardware.registers, id, entry);
+        hardware.registers.write(context.slot(), |slot| slot.with_ac(id));
+        hardware.registers.flush();
+        Ok(AddressContext(Arc::new(context)))
+    }
+}
+
+/// The entry of a context whose addresses go on the bus unchanged.
+pub(crate) fn pass_through() -> ContextEntry {
+    ContextEntry::new().with_ta_mode(TranslationMode::PASSTHROUGH).with_mem_size(u64::MAX)
+}
+
+pub(crate) fn enable_context(registers: &Registers, id: ContextId, entry: ContextEntry) {
+    registers.shadow_write(unit::CONTEXTS.at(id), |_| entry.with_context_en(true));
+    registers.write(management::BUS_CONTEXTS.at(id), |twin| twin.with_ac_en(true));
+}
+
+impl AddressContext {
+    /// How its group's commands name it.
+    #[inline]
+    pub fn local_id(&self) -> LocalContextId {
+        self.0.local_id
+    }
+
+    /// Maps the pages that cover `memory`, with huge pages wherever they fit.
+    ///
+    /// # Errors
+    /// If the window, the IOMMU or the host has no room.
+    pub fn map(&self, memory: Memory, access: DmaAccess) -> Result<Mapping, Error> {
+        let hardware = self.0.group.hardware();
+        hardware.check_usable()?;
+        let dma = hardware.dma.map(memory, access)?;
+        let Some(table) = &self.0.table else {
+            return Ok(Mapping { pages: dma.pages(), dma, context: self.clone() });
+        };
+        let pages = lock(table).insert(&hardware.dma, dma.pages(), access)?;
+        Ok(Mapping { pages, dma, context: self.clone() })
+    }
+}
+
+impl Context {
+    fn slot(&self) -> Register<GroupContext> {
+        GROUP_CONTEXTS.at(self.group.id().index() * LocalContextId::COUNT + self.local_id.index())
+    }
+
+    fn unmap(&self, hardware: &Hardware, pages: &Range<u64>) -> Result<(), Error> {
+        hardware.wait_for_inbound()?;
+        let Some(table) = &self.table else { return hardware.wait_for_translations() };
+        lock(table).remove(pages, || hardware.invalidate(self.id, pages.clone()))
+    }
+
+    fn destroy(&self, hardware: &Hardware) -> Result<(), Error> {
+        let registers = &hardware.registers;
+        registers.shadow_write(unit::CONTEXTS.at(self.id), |_| self.entry);
+        if hardware.chip() == Chip::Cassini1 {
+            // Erratum 3277: invalidate while the twin still lets requests through.
+            hardware.invalidate(self.id, ALL_ADDRESSES)?;
+        }
+        registers.clear(management::BUS_CONTEXTS.at(self.id));
+        hardware.wait_for_inbound()?;
+        hardware.invalidate(self.id, ALL_ADDRESSES)?;
+        registers.shadow_write(unit::CONTEXTS.at(self.id), |zero| zero);
+        registers.clear(self.slot());
+        Ok(())
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let hardware = self.group.hardware();
+        if hardware.tear_down("an address context", || self.destroy(hardware)) {
+            hardware.pools.contexts.give_back(self.id);
+            self.group.0.local_contexts.give_back(self.local_id);
+        } else if let Some(Ok(table)) = self.table.as_mut().map(Mutex::get_mut) {
+            table.retire_addresses();
+        }
+    }
+}
+
+impl Mapping {
+    /// The address of the memory's first byte, in its context.
+    #[inline]
+    pub fn address(&self) -> NicAddress {
+        NicAddress(self.pages.start + (self.dma.address().0 - self.dma.pages().start))
+    }
+
+    /// The memory.
+    #[inline]
+    pub fn memory(&self) -> &Memory {
+        self.dma.memory()
+    }
+
+    /// The context that it is in.
+    #[inline]
+    pub fn context(&self) -> &AddressContext {
+        &self.context
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let (context, hardware) = (&self.context.0, self.context.0.group.hardware());
+        if !hardware.tear_down("a mapping", || context.unmap(hardware, &self.pages)) {
+            self.dma.retire_addresses();
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! A NIC and its host in this process, behind the parts of the seam that do not depend on time.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use huygens_bus::{
+    Bar, Bus, BusAddress, BusError, Chore, ConfigSpace, DmaAccess, ForkGuard, InterruptTarget,
+    Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler, lock, try_lock,
+};
+use huygens_cassini::bar::{BarOffset, Window};
+use huygens_cassini::pci::ConfigOffset;
+use huygens_cassini::{Chip, InterruptVector};
+use huygens_sim_host::DirectHost;
+use huygens_sim_nic::Nic;
+
+/// What connects a NIC to its fabric and its clock.
+pub(crate) trait Wiring: Debug + Send + 'static {
+    /// Steps the NIC on its cable, and says whether it had work.
+    fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool;
+
+    /// The application is about to use the NIC.
+    fn note_use(&mut self, _nic: &mut Nic) {}
+}
+
+/// All that a step touches.
+#[derive(Debug)]
+pub(crate) struct Machine<W> {
+    pub(crate) nic: Nic,
+    pub(crate) wiring: W,
+    host: DirectHost,
+    targets: BTreeMap<InterruptVector, InterruptTarget>,
+    due_chores: Vec<Weak<dyn Chore>>,
+}
+
+/// A machine that several threads may step.
+#[derive(Debug)]
+pub(crate) struct Slot<W> {
+    pub(crate) machine: Mutex<Machine<W>>,
+    /// Held while chores run. They use the seam, so it is taken before `machine`.
+    chore_runner: Mutex<()>,
+    has_due_chores: AtomicBool,
+    pub(crate) fork_guard: ForkGuard,
+}
+
+impl<W: Wiring> Slot<W> {
+    pub(crate) fn new(chip: Chip, wiring: W) -> Result<Arc<Self>, BusError> {
+        let (nic, host) = (Nic::new(chip), DirectHost::default());
+        let machine =
+            Machine { nic, wiring, host, targets: BTreeMap::new(), due_chores: Vec::new() };
+        Ok(Arc::new(Self {
+            machine: Mutex::new(machine),
+            chore_runner: Mutex::new(()),
+            has_due_chores: AtomicBool::new(false),
+            fork_guard: ForkGuard::new()?,
+        }))
+    }
+
+    /// Steps the NIC, delivers its interrupts, and says whether it had work.
+    #[inline]
+    pub(crate) fn step(&self, machine: &mut Machine<W>) -> bool {
+        let worked = machine.wiring.step(&mut machine.nic, &mut machine.host);
+        while let Some(vector) = machine.host.interrupts.pop() {
+            match machine.targets.get(&vector) {
+                Some(InterruptTarget::Raise(signal)) => signal.raise(),
+                Some(InterruptTarget::Run(chore)) => {
+                    if !machine.due_chores.iter().any(|due| due.ptr_eq(chore)) {
+                        machine.due_chores.push(chore.clone());
+                    }
+                    self.has_due_chores.store(true, Relaxed);
+                }
+                Some(InterruptTarget::Ignore) | None => {}
+            }
+        }
+        worked
+    }
+
+    /// Runs the chores that are due, unless that is under way, and says whether any were due.
+    #[inline]
+    pub(crate) fn run_chores(&self) -> bool {
+        let has_due_chores = self.has_due_chores();
+        if has_due_chores && let Some(_runner) = try_lock(&self.chore_runner) {
+            while let Some(chore) = self.next_chore() {
+                if let Some(chore) = chore.upgrade() {
+                    chore.run();
+                }
+            }
+        }
+        has_due_chores
+    }
+
+    #[inline]
+    pub(crate) fn has_due_chores(&self) -> bool {
+        self.has_due_chores.load(Relaxed)
+    }
+
+    fn next_chore(&self) -> Option<Weak<dyn Chore>> {
+        let mut machine = lock(&self.machine);
+        let chore = machine.due_chores.pop();
+        self.has_due_chores.store(!machine.due_chores.is_empty(), Relaxed);
+        chore
+    }
+
+    /// The machine, for the application. A forked child gets nothing.
+    #[inline]
+    fn enter(&self) -> Result<MutexGuard<'_, Machine<W>>, BusError> {
+        self.fork_guard.check()?;
+        let mut guard = lock(&self.machine);
+        let machine = &mut *guard;
+        machine.wiring.note_use(&mut machine.nic);
+        Ok(guard)
+    }
+}
+
+/// A slot, and what keeps it going for as long as any part of its bus is in use.
+#[derive(Debug)]
+pub(crate) struct Card<W, Runtime> {
+    pub(crate) runtime: Runtime,
+    pub(crate) slot: Arc<Slot<W>>,
+}
+
+impl<W: Wiring, Runtime: Debug + Send + Sync + 'static> Card<W, Runtime> {
+    pub(crate) fn into_bus(self) -> Bus
+    where
+        Self: Scheduler + Network,
+    {
+        let card = Arc::new(self);
+        Bus {
+            fork_guard: card.slot.fork_guard.clone(),
+            bar: card.clone(),
+            config: card.clone(),
+            iommu: card.clone(),
+            interrupts: card.clone(),
+            scheduler: card.clone(),
+            network: card,
+        }
+    }
+}
+
+impl<W: Wiring, Runtime: Debug + Send + Sync> Bar for Card<W, Runtime> {
+    fn read(&self, offset: BarOffset) -> u64 {
+        self.slot.enter().map_or(u64::MAX, |mut machine| machine.nic.read(offset))
+    }
+
+    fn write(&self, offset: BarOffset, value: u64) {
+        self.write_all(&[(offset, value)]);
+    }
+
+    /// Whoever rings a doorbell steps the NIC.
+    #[inline]
+    fn write_all(&self, stores: &[(BarOffset, u64)]) {
+        let Ok(mut machine) = self.slot.enter() else { return };
+        for &(offset, value) in stores {
+            machine.nic.write(offset, value);
+        }
+        if stores.last().is_some_and(|(offset, _)| matches!(offset.window(), Window::Launch(..))) {
+            self.slot.step(&mut machine);
+        }
+    }
+}
+
+impl<W: Wiring, Runtime: Debug + Send + Sync> ConfigSpace for Card<W, Runtime> {
+    fn read_config(&self, offset: ConfigOffset) -> Result<u16, BusError> {
+        Ok(self.slot.enter()?.nic.read_config(offset))
+    }
+
+    fn write_config(&self, offset: ConfigOffset, value: u16) -> Result<(), BusError> {
+        self.slot.enter()?.nic.write_config(offset, value);
+        Ok(())
+    }
+}
+
+impl<W: Wiring, Runtime: Debug + Send + Sync> Iommu for Card<W, Runtime> {
+    fn limits(&self) -> Result<IommuLimits, BusError> {
+        Ok(self.slot.enter()?.host.iommu.limits().clone())
+    }
+
+    fn map(&self, address: BusAddress, memory: &Memory, access: DmaAccess) -> Result<(), BusError> {
+        self.slot.enter()?.host.iommu.map(address, memory, access)
+    }
+
+    fn unmap(&self, address: BusAddress, bytes: u64) -> Result<(), BusError> {
+        self.slot.enter()?.host.iommu.unmap(address, bytes)
+    }
+}
+
+impl<W: Wiring, Runtime: Debug + Send + Sync> Interrupts for Card<W, Runtime> {
+    fn vector_count(&self) -> usize {
+        Nic::VECTOR_COUNT
+    }
+
+    fn route(&self, vector: InterruptVector, target: InterruptTarget) -> Result<(), BusError> {
+        if vector.index() >= Nic::VECTOR_COUNT {
+            return Err(BusError::NoSuchVector(vector));
+        }
+        self.slot.enter()?.targets.insert(vector, target);
+        Ok(())
+    }
+}

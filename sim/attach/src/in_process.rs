@@ -1,0 +1,336 @@
+//! A NIC in this process, in real time.
+//!
+//! Whoever rings a doorbell or polls steps the NIC. A standby thread looks once a millisecond
+//! whether anyone still does. If not, it steps the NIC itself, and when there is nothing to do it
+//! sleeps until a peer, a timeout or the application wakes it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use huygens_bus::{
+    Bus, BusError, ForkGuard, Network, Route, Scheduler, Signal, Timestamp, lock, try_lock,
+};
+use huygens_cassini::{Chip, NodeId};
+use huygens_sim_fabric::shared_memory::{FabricId, SharedMemoryCable, SocketWatcher};
+use huygens_sim_host::DirectHost;
+use huygens_sim_nic::Nic;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rand::rngs::ChaCha20Rng;
+use rand::{Rng, SeedableRng};
+
+use crate::card::{Card, Slot, Wiring};
+
+/// How often the standby thread looks for a poller, and how often the NIC is told the time.
+const TICK: Duration = Duration::from_millis(1);
+/// How long the standby thread goes on polling after the last work.
+const LINGER: Duration = Duration::from_micros(50);
+/// How often every link is looked at, hint or no hint. No sleep is longer.
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+/// About 10 µs. With more pollers than cores, whoever has the answer needs the core.
+const EMPTY_POLLS_BEFORE_YIELD: u32 = 512;
+/// With a million ids to pick from, this many clashes in a row mean that something else is wrong.
+const NODE_ID_ATTEMPTS: usize = 64;
+
+/// How to make a NIC in this process.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InProcess {
+    /// The generation to model.
+    pub chip: Chip,
+    /// The fabric to join. NICs meet only within one fabric of one user.
+    pub fabric: FabricId,
+    /// The NIC's address. `None` picks one that is free.
+    pub node: Option<NodeId>,
+}
+
+impl InProcess {
+    /// A Cassini 1 with any free address on the fabric of this name.
+    pub fn on_fabric(name: &[u8]) -> Self {
+        Self { chip: Chip::Cassini1, fabric: FabricId::named(name), node: None }
+    }
+
+    /// Powers the NIC on and plugs it in. It is unplugged when the last part of its bus is dropped.
+    ///
+    /// # Errors
+    /// If the address is taken, or the process is out of descriptors, memory or threads.
+    pub fn attach(&self) -> Result<Bus, BusError> {
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).map_err(BusError::during("get random bytes"))?;
+        let mut random = ChaCha20Rng::from_seed(seed);
+        let (node, cable) = self.join(&mut random)?;
+        let watcher = cable.watcher();
+        let shared = Arc::new(Shared {
+            origin: Instant::now(),
+            wake_up: Signal::new()?,
+            is_polled: AtomicBool::new(false),
+            is_tick_due: AtomicBool::new(false),
+            must_stop: AtomicBool::new(false),
+            empty_polls: AtomicU32::new(0),
+        });
+        let next_sweep = Timestamp::after_origin(SWEEP_PERIOD);
+        let wiring =
+            RealTime { cable, shared: Arc::clone(&shared), is_thread_asleep: false, next_sweep };
+        let slot = Slot::new(self.chip, wiring)?;
+        let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
+        let runtime = Runtime {
+            thread: Some(standby.spawn()?),
+            shared,
+            fork_guard: slot.fork_guard.clone(),
+            random: Mutex::new(random),
+            node,
+            route: self.fabric.route(),
+        };
+        Ok(Card { runtime, slot }.into_bus())
+    }
+
+    fn join(&self, random: &mut impl Rng) -> Result<(NodeId, SharedMemoryCable), BusError> {
+        let join = |node| SharedMemoryCable::join(self.fabric, node).map(|cable| (node, cable));
+        if let Some(node) = self.node {
+            return if node.is_unicast() {
+                join(node)
+            } else {
+                Err(BusError::NodeIdNotUnicast(node))
+            };
+        }
+        let nodes = std::iter::repeat_with(|| NodeId::wrapping(random.next_u32() as usize));
+        let mut outcomes = nodes.filter(|node| node.is_unicast()).take(NODE_ID_ATTEMPTS).map(join);
+        let outcome = outcomes.find(|outcome| !matches!(outcome, Err(BusError::NodeIdInUse(_))));
+        outcome.unwrap_or_else(|| join(NodeId::ZERO))
+    }
+}
+
+/// What the application's threads and the standby thread share outside the machine's lock.
+/// The flags are hints: whatever must not be missed is decided under that lock.
+#[derive(Debug)]
+struct Shared {
+    origin: Instant,
+    wake_up: Signal,
+    /// The application has used the NIC since the standby thread last looked.
+    is_polled: AtomicBool,
+    /// Set by the standby thread, so that a poller need not read the clock to know.
+    is_tick_due: AtomicBool,
+    must_stop: AtomicBool,
+    empty_polls: AtomicU32,
+}
+
+impl Shared {
+    fn now(&self) -> Timestamp {
+        Timestamp::after_origin(self.origin.elapsed())
+    }
+}
+
+#[derive(Debug)]
+struct RealTime {
+    cable: SharedMemoryCable,
+    shared: Arc<Shared>,
+    /// The standby thread will not look again until it is woken.
+    is_thread_asleep: bool,
+    next_sweep: Timestamp,
+}
+
+impl RealTime {
+    #[cold]
+    fn tick(&mut self, nic: &mut Nic) {
+        let now = self.shared.now();
+        nic.set_time(now);
+        self.cable.park_idle_links();
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_PERIOD;
+            self.cable.sweep();
+        }
+    }
+
+    fn note_thread_awake(&mut self) {
+        self.is_thread_asleep = false;
+        self.cable.stay_awake();
+    }
+}
+
+impl Wiring for RealTime {
+    #[inline]
+    fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool {
+        nic.step(host, &mut self.cable)
+    }
+
+    #[inline]
+    fn note_use(&mut self, nic: &mut Nic) {
+        self.shared.is_polled.store(true, Relaxed);
+        if self.is_thread_asleep {
+            self.note_thread_awake();
+            self.shared.wake_up.raise();
+        }
+        if self.shared.is_tick_due.load(Relaxed) {
+            self.shared.is_tick_due.store(false, Relaxed);
+            self.tick(nic);
+        }
+    }
+}
+
+/// The thread that takes over when the application is not polling.
+struct Standby {
+    slot: Arc<Slot<RealTime>>,
+    shared: Arc<Shared>,
+    watcher: SocketWatcher,
+}
+
+impl Standby {
+    /// The thread blocks every signal, so that the application's handlers run on its own threads.
+    fn spawn(self) -> Result<JoinHandle<()>, BusError> {
+        let old_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+        let thread = thread::Builder::new().name("huygens-nic".into()).spawn(move || self.run());
+        let _ = old_mask.and_then(|mask| mask.thread_set_mask());
+        thread.map_err(BusError::during("start the NIC's thread"))
+    }
+
+    fn run(&self) {
+        while !self.shared.must_stop.load(Relaxed) {
+            if self.shared.is_polled.swap(false, Relaxed) {
+                self.stand_by();
+            } else {
+                self.work_until_idle();
+                self.sleep();
+            }
+        }
+    }
+
+    fn stand_by(&self) {
+        self.shared.is_tick_due.store(true, Relaxed);
+        if self.watcher.wait(&self.shared.wake_up, TICK) {
+            lock(&self.slot.machine).wiring.cable.serve_sockets();
+        }
+    }
+
+    fn is_relieved(&self) -> bool {
+        self.shared.is_polled.load(Relaxed) || self.shared.must_stop.load(Relaxed)
+    }
+
+    fn work_until_idle(&self) {
+        let (mut last_work, mut last_tick) = (Instant::now(), Instant::now());
+        while !self.is_relieved() {
+            let now = Instant::now();
+            let mut guard = lock(&self.slot.machine);
+            let machine = &mut *guard;
+            if now - last_tick >= TICK {
+                last_tick = now;
+                machine.wiring.cable.serve_sockets();
+                machine.wiring.tick(&mut machine.nic);
+            }
+            let worked = self.slot.step(machine);
+            drop(guard);
+            if self.slot.run_chores() | worked {
+                last_work = now;
+            } else if now - last_work < LINGER {
+                thread::yield_now();
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn sleep(&self) {
+        let mut guard = lock(&self.slot.machine);
+        let machine = &mut *guard;
+        if self.is_relieved() {
+            return;
+        }
+        machine.wiring.tick(&mut machine.nic);
+        let is_idle = !self.slot.step(machine) && !self.slot.has_due_chores();
+        if is_idle && machine.wiring.cable.prepare_to_sleep() {
+            machine.wiring.is_thread_asleep = true;
+            let next_sweep = machine.wiring.next_sweep;
+            let until =
+                machine.nic.next_deadline().map_or(next_sweep, |deadline| deadline.min(next_sweep));
+            drop(guard);
+            self.watcher.wait(&self.shared.wake_up, self.shared.now().until(until));
+            guard = lock(&self.slot.machine);
+        }
+        guard.wiring.note_thread_awake();
+        guard.wiring.cable.serve_sockets();
+    }
+}
+
+#[derive(Debug)]
+struct Runtime {
+    thread: Option<JoinHandle<()>>,
+    shared: Arc<Shared>,
+    fork_guard: ForkGuard,
+    random: Mutex<ChaCha20Rng>,
+    node: NodeId,
+    route: Route,
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        let Some(thread) = self.thread.take() else { return };
+        if self.fork_guard.is_inherited() {
+            // The thread does not exist here. Its handle on the slot is never dropped, so neither
+            // are the sockets and rings that the parent still uses.
+            return std::mem::forget(thread);
+        }
+        self.shared.must_stop.store(true, Relaxed);
+        self.shared.wake_up.raise();
+        // A chore may hold the last handle, and then this is that very thread.
+        if thread.thread().id() != thread::current().id() {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Scheduler for Card<RealTime, Runtime> {
+    fn now(&self) -> Timestamp {
+        self.runtime.shared.now()
+    }
+
+    fn random(&self) -> u64 {
+        lock(&self.runtime.random).next_u64()
+    }
+
+    fn poll(&self) {
+        if self.slot.fork_guard.is_inherited() {
+            return;
+        }
+        let shared = &self.runtime.shared;
+        shared.is_polled.store(true, Relaxed);
+        let worked = try_lock(&self.slot.machine).is_some_and(|mut guard| {
+            let machine = &mut *guard;
+            machine.wiring.note_use(&mut machine.nic);
+            self.slot.step(machine)
+        });
+        self.slot.run_chores();
+        let empty_polls = if worked { 0 } else { shared.empty_polls.load(Relaxed) + 1 };
+        shared.empty_polls.store(empty_polls % EMPTY_POLLS_BEFORE_YIELD, Relaxed);
+        if empty_polls == EMPTY_POLLS_BEFORE_YIELD {
+            thread::yield_now();
+        }
+    }
+
+    fn hand_over(&self) {
+        if !self.slot.fork_guard.is_inherited() {
+            self.runtime.shared.is_polled.store(false, Relaxed);
+            self.runtime.shared.wake_up.raise();
+        }
+    }
+
+    fn sleep(&self, signal: &Signal, deadline: Timestamp) {
+        self.hand_over();
+        signal.wait(self.now().until(deadline));
+    }
+}
+
+impl Network for Card<RealTime, Runtime> {
+    fn node_id(&self) -> NodeId {
+        self.runtime.node
+    }
+
+    fn route(&self) -> Route {
+        self.runtime.route
+    }
+
+    fn connect(&self, node: NodeId, route: &Route) -> Result<(), BusError> {
+        let is_ours = [Route::LOCAL, self.runtime.route].contains(route);
+        if is_ours { Ok(()) } else { Err(BusError::OtherFabric(node)) }
+    }
+}
