@@ -32,6 +32,15 @@ impl Chip {
         Self::ALL.into_iter().find(|chip| chip.pci_id() == id)
     }
 
+    /// Whether it has the register with this vendor's name, as the name's prefix tells.
+    pub const fn has_register(self, name: &str) -> bool {
+        match name.as_bytes() {
+            [b'c', b'1', ..] => matches!(self, Self::Cassini1),
+            [b'c', b'2', ..] | [b's', b's', b'2', ..] => matches!(self, Self::Cassini2),
+            _ => true,
+        }
+    }
+
     /// Picks the value that belongs to this generation.
     #[inline]
     pub fn choose<T>(self, cassini1: T, cassini2: T) -> T {

@@ -36,11 +36,7 @@ impl RegisterInfo {
 
     /// Whether `chip` has this register.
     pub const fn exists_on(&self, chip: Chip) -> bool {
-        match self.name.as_bytes() {
-            [b'c', b'1', ..] => matches!(chip, Chip::Cassini1),
-            [b'c', b'2', ..] | [b's', b's', b'2', ..] => matches!(chip, Chip::Cassini2),
-            _ => true,
-        }
+        chip.has_register(self.name)
     }
 
     /// Where an entry starts.

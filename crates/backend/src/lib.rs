@@ -1,0 +1,113 @@
+//! Turns a device name into a [`Bus`]. This is the only crate that knows every backend.
+
+#![forbid(unsafe_code)]
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::str::FromStr;
+
+use huygens_bus::{Bus, BusError};
+
+/// The variable that names the device where the caller does not.
+pub const DEVICE_VARIABLE: &str = "HUYGENS_DEVICE";
+/// The variable that names the local fabric where the caller does not.
+pub const FABRIC_VARIABLE: &str = "HUYGENS_FABRIC";
+
+/// Prefixes that are set aside for backends that this version does not have.
+const RESERVED_PREFIXES: [&str; 4] = ["sim:", "vfio:", "vfio-user:", "cxi:"];
+
+/// A device that can be opened.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceName {
+    /// `sim`: a simulated Cassini in this process, as fast as it can go.
+    #[default]
+    Simulator,
+}
+
+/// Why a device could not be opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// The name means nothing.
+    #[error("there is no device named {0:?}; use \"sim\"")]
+    UnknownName(String),
+    /// The name is that of a backend that this version does not have.
+    #[error("this version of Huygens cannot open {0:?}; use \"sim\"")]
+    NotAvailable(String),
+    /// The name came from [`DEVICE_VARIABLE`], and is no good.
+    #[error("{DEVICE_VARIABLE}: {0}")]
+    Variable(Box<Self>),
+    /// The simulator was left out of this build.
+    #[error("this build has no simulator; rebuild it with the cargo feature \"sim\"")]
+    SimulatorNotBuilt,
+    /// The backend failed.
+    #[error(transparent)]
+    Bus(#[from] BusError),
+}
+
+impl FromStr for DeviceName {
+    type Err = OpenError;
+
+    fn from_str(name: &str) -> Result<Self, OpenError> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "sim" => Ok(Self::Simulator),
+            other if RESERVED_PREFIXES.iter().any(|prefix| other.starts_with(prefix)) => {
+                Err(OpenError::NotAvailable(name.into()))
+            }
+            _ => Err(OpenError::UnknownName(name.into())),
+        }
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Simulator => formatter.write_str("sim"),
+        }
+    }
+}
+
+impl DeviceName {
+    /// The device called `name`, or else the one in [`DEVICE_VARIABLE`], or else the simulator.
+    ///
+    /// # Errors
+    /// If that name is not a device's.
+    pub fn resolve(name: Option<&str>) -> Result<Self, OpenError> {
+        match (name, variable(DEVICE_VARIABLE)) {
+            (Some(name), _) => name.parse(),
+            (None, Some(name)) => {
+                name.to_string_lossy().parse().map_err(|error| OpenError::Variable(Box::new(error)))
+            }
+            (None, None) => Ok(Self::default()),
+        }
+    }
+
+    /// Opens the device. A simulated one joins `fabric`, or else the one in [`FABRIC_VARIABLE`],
+    /// or else the user's default fabric.
+    ///
+    /// # Errors
+    /// If the backend is not built, or fails.
+    pub fn open(&self, fabric: Option<&OsStr>) -> Result<Bus, OpenError> {
+        let fabric = fabric.map(OsString::from).or_else(|| variable(FABRIC_VARIABLE));
+        match self {
+            Self::Simulator => open_simulator(&fabric.unwrap_or_default()),
+        }
+    }
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+#[cfg(feature = "sim")]
+fn open_simulator(fabric: &OsStr) -> Result<Bus, OpenError> {
+    Ok(huygens_sim_attach::InProcess::on_fabric(fabric.as_encoded_bytes()).attach()?)
+}
+
+#[cfg(not(feature = "sim"))]
+fn open_simulator(_: &OsStr) -> Result<Bus, OpenError> {
+    Err(OpenError::SimulatorNotBuilt)
+}

@@ -1,0 +1,133 @@
+//! `huygens bench`: measures through the library, the driver's rings and the NIC.
+
+mod footprint;
+mod rma;
+mod sampling;
+
+use anyhow::Context;
+use clap::ValueEnum;
+use huygens::Access;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use sampling::Samples;
+use serde_json::json;
+
+use crate::input::{self, bad_input};
+use crate::partner::Leader;
+use crate::{Common, output};
+
+const MAX_SIZE: usize = 1 << 30;
+/// Asking whether to stop is a system call, so the target does it only now and then.
+const POLLS_BETWEEN_CHECKS: usize = 1 << 16;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// What to measure
+    name: Measure,
+    /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, or 1MiB for write-bw]
+    #[arg(long, value_name = "N", value_parser = input::size)]
+    size: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Measure {
+    /// A write, from posting until it is known to be visible
+    WriteLat,
+    /// A read, from posting until the data is there
+    ReadLat,
+    /// A 64-bit fetch-add, from posting until the old value is there
+    AtomicLat,
+    /// Writes a second, posted 64 at a time
+    WriteRate,
+    /// Bytes a second, in writes posted 8 at a time
+    WriteBw,
+    /// Opening a domain, which resets and initialises its NIC
+    OpenTime,
+    /// The memory that an open domain takes
+    OpenMemory,
+    /// The share of a core that an open domain takes when nothing happens
+    IdleCpu,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct TargetArguments {
+    size: usize,
+    cpu: Option<usize>,
+}
+
+pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> {
+    let measure = arguments.name;
+    let name =
+        measure.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+    let size = match (measure, arguments.size) {
+        (Measure::WriteBw, None) => Some(1 << 20),
+        (Measure::WriteLat | Measure::ReadLat | Measure::WriteRate | Measure::AtomicLat, None)
+        | (Measure::AtomicLat, Some(8)) => Some(8),
+        (_, None) => None,
+        (
+            Measure::WriteLat | Measure::ReadLat | Measure::WriteRate | Measure::WriteBw,
+            Some(size),
+        ) => Some(
+            (1..=MAX_SIZE)
+                .contains(&size)
+                .then_some(size)
+                .ok_or_else(|| bad_input!("--size must be from 1 byte to 1 GiB, not {size}"))?,
+        ),
+        (_, Some(_)) => {
+            return Err(bad_input!("{name} has no choice of size; leave --size out").into());
+        }
+    };
+    let pair = || rma::Pair::start(common, size.unwrap_or_default());
+    let (samples, unit): (Samples, _) = match measure {
+        Measure::WriteLat => (pair()?.writes(1, 256)?.map(|seconds| seconds * 1e6), "us"),
+        Measure::ReadLat => (pair()?.reads()?.map(|seconds| seconds * 1e6), "us"),
+        Measure::AtomicLat => (pair()?.fetch_adds()?.map(|seconds| seconds * 1e6), "us"),
+        Measure::WriteRate => (pair()?.writes(64, 4096)?.map(|seconds| 1e-6 / seconds), "M/s"),
+        Measure::WriteBw => {
+            let gigabytes = f64::from(size.unwrap_or_default() as u32) / 1e9;
+            (pair()?.writes(8, 64)?.map(|seconds| gigabytes / seconds), "GB/s")
+        }
+        Measure::OpenTime => (footprint::open_milliseconds(common)?, "ms"),
+        Measure::OpenMemory => (footprint::open_kibibytes(common)?, "KiB"),
+        Measure::IdleCpu => (footprint::idle_percent(common)?, "%"),
+    };
+    let [low, median, high] = [10, 50, 90].map(|percent| samples.percentile(percent));
+    let count = samples.count();
+    let of_size = size.map(|size| format!(", {size} bytes")).unwrap_or_default();
+    output::result(
+        common,
+        || json!({ "name": name, "size": size, "median": median, "unit": unit, "p10": low, "p90": high, "samples": count }),
+        || {
+            [format!(
+                "{name}{of_size}: {median:.3} {unit} (median of {count}; 10% to 90%: {low:.3} to {high:.3})"
+            )]
+        },
+    )
+}
+
+/// The second process only polls.
+pub(crate) fn run_target(common: &Common, arguments: &TargetArguments) -> anyhow::Result<()> {
+    arguments.cpu.map_or(Ok(()), pin)?;
+    let domain = common.open_domain()?;
+    let region = domain.allocate(arguments.size, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
+    let mut initiator = Leader::share(&region)?;
+    while !initiator.is_done() {
+        (0..POLLS_BETWEEN_CHECKS).try_for_each(|_| domain.progress())?;
+    }
+    Ok(())
+}
+
+/// The first two cores that this process may use, if it may use two.
+fn two_cores() -> Option<[usize; 2]> {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).ok()?;
+    let mut cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
+    Some([cores.next()?, cores.next()?])
+}
+
+/// Pins this thread, and the threads that it goes on to start.
+fn pin(core: usize) -> anyhow::Result<()> {
+    let mut only = CpuSet::new();
+    only.set(core)
+        .and_then(|()| sched_setaffinity(Pid::from_raw(0), &only))
+        .with_context(|| format!("cannot pin to core {core}"))
+}

@@ -1,0 +1,113 @@
+//! Reading numbers, sizes and hex as people and tools write them.
+
+use std::fmt;
+
+/// Something that the user gave is wrong.
+#[derive(Debug)]
+pub(crate) struct BadInput(pub(crate) String);
+
+impl fmt::Display for BadInput {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+/// Makes a [`BadInput`] as `format!` makes a string.
+macro_rules! bad_input {
+    ($($message:tt)*) => {
+        $crate::input::BadInput(format!($($message)*))
+    };
+}
+pub(crate) use bad_input;
+
+/// A size such as `4096`, `4k` or `1MiB`. Every unit is a power of 1024.
+pub(crate) fn size(text: &str) -> Result<usize, BadInput> {
+    let lowercase = text.trim().to_ascii_lowercase();
+    let (digits, unit) = lowercase
+        .split_at(lowercase.find(|c: char| !c.is_ascii_digit()).unwrap_or(lowercase.len()));
+    let shift = match unit.trim() {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        _ => None,
+    };
+    let size = shift.and_then(|shift| digits.parse::<usize>().ok()?.checked_mul(1 << shift));
+    size.ok_or_else(|| {
+        bad_input!("{text:?} is not a size; write a whole number such as 4096, 4k or 1MiB")
+    })
+}
+
+/// A decimal number of up to 64 bits, or a hexadecimal one of any length after `0x`, as words
+/// with the lowest first.
+pub(crate) fn number(text: &str) -> Result<Vec<u64>, BadInput> {
+    let digits = text.trim().replace('_', "").to_ascii_lowercase();
+    let words = match digits.strip_prefix("0x") {
+        Some(hex) if !hex.is_empty() && hex.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
+            let word = |chunk| u64::from_str_radix(str::from_utf8(chunk).ok()?, 16).ok();
+            hex.as_bytes().rchunks(16).map(word).collect()
+        }
+        _ => digits.parse().ok().map(|word| vec![word]),
+    };
+    words.ok_or_else(|| {
+        bad_input!("{text:?} is not a number; write it in decimal, or in hex after 0x")
+    })
+}
+
+/// Bytes in memory order. Groups of digits may have `0x` in front, and white space, commas or
+/// colons between.
+pub(crate) fn hex_bytes(text: &str) -> Result<Vec<u8>, BadInput> {
+    let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ':' | '\u{feff}');
+    let mut bytes = Vec::new();
+    for (line_number, line) in (1..).zip(text.lines()) {
+        for group in line.split(is_separator) {
+            let digits =
+                group.strip_prefix("0x").or_else(|| group.strip_prefix("0X")).unwrap_or(group);
+            bytes.extend(hex::decode(digits).map_err(|_| {
+                let shown: String = group.chars().take(24).collect();
+                match digits.chars().find(|c| !c.is_ascii_hexdigit()) {
+                    Some(c) => bad_input!("line {line_number}: {c:?} in {shown:?} is not a hex digit; give only the bytes"),
+                    None => bad_input!("line {line_number}: {shown:?} has an odd number of digits; give two for each byte"),
+                }
+            })?);
+        }
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_units_in_any_case() {
+        for (text, bytes) in
+            [("0", 0), ("4096", 4096), ("4k", 4096), ("1MiB", 1 << 20), (" 2 GB ", 2 << 30)]
+        {
+            assert_eq!(size(text).unwrap(), bytes);
+        }
+        for text in ["", "k", "-1", "1.5M", "4x", "99999999999999999999", "17179869184g"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn numbers_may_be_wider_than_a_word() {
+        assert_eq!(number("1_000").unwrap(), [1000]);
+        assert_eq!(number("0XA_0000_0000_0000_000b").unwrap(), [0xb, 0xa]);
+        for text in ["", "0x", "0x+1", "ff", "-1", "18446744073709551616", "0xé"] {
+            assert!(number(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn hex_is_read_as_tools_print_it() {
+        for text in ["c702ab", "C7 02 AB", "0xc7, 0x02,\r\n0XAB", "\u{feff}c7:02:ab\n"] {
+            assert_eq!(hex_bytes(text).unwrap(), [0xc7, 0x02, 0xab]);
+        }
+        assert!(hex_bytes("c7\n0").unwrap_err().0.contains("line 2"));
+        assert!(hex_bytes("c7zz").unwrap_err().0.contains("'z'"));
+    }
+}

@@ -1,0 +1,111 @@
+//! The `huygens` command.
+
+mod bench;
+mod csr;
+mod decode;
+mod demo;
+mod input;
+mod output;
+mod partner;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use huygens::{Domain, ErrorKind};
+use huygens_backend::{DeviceName, OpenError};
+use input::BadInput;
+use tracing_subscriber::filter::LevelFilter;
+
+const EXIT_FAILED: u8 = 1;
+const EXIT_BAD_INPUT: u8 = 2;
+
+/// A userspace driver for the HPE Slingshot NIC (Cassini), and a simulated Cassini to run it on.
+#[derive(Debug, Parser)]
+#[command(
+    name = "huygens",
+    version,
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or input."
+)]
+struct Arguments {
+    #[command(flatten)]
+    common: Common,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// The options that every command takes.
+#[derive(Debug, Args)]
+struct Common {
+    /// The NIC to use, in place of the variable HUYGENS_DEVICE [default: sim]
+    #[arg(long, global = true, value_name = "NAME")]
+    #[expect(clippy::doc_markdown, reason = "this is the text of --help")]
+    device: Option<String>,
+    /// Print the result as one JSON value
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log what the driver does, on standard error
+    #[arg(long, short, global = true)]
+    verbose: bool,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Send a file to a second process by RMA, get it back, and compare
+    Demo(demo::Arguments),
+    /// Decode the bytes of a command ring or an event queue
+    Decode(decode::Arguments),
+    /// List, read and write the NIC's registers by name
+    Csr(csr::Arguments),
+    /// Measure between two processes, and check the data
+    Bench(bench::Arguments),
+    /// The second process of `demo`
+    #[command(hide = true)]
+    DemoTarget,
+    /// The second process of `bench`
+    #[command(hide = true)]
+    BenchTarget(bench::TargetArguments),
+}
+
+impl Common {
+    fn device(&self) -> Result<DeviceName, OpenError> {
+        DeviceName::resolve(self.device.as_deref())
+    }
+
+    fn open_domain(&self) -> anyhow::Result<Domain> {
+        Ok(Domain::builder().device(self.device()?.to_string()).open()?)
+    }
+}
+
+fn main() -> ExitCode {
+    let Arguments { common, command } = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(if common.verbose { LevelFilter::DEBUG } else { LevelFilter::WARN })
+        .with_writer(io::stderr)
+        .without_time()
+        .init();
+    let outcome = match command {
+        Command::Demo(arguments) => demo::run(&common, &arguments),
+        Command::Decode(arguments) => decode::run(&common, &arguments),
+        Command::Csr(arguments) => csr::run(&common, &arguments),
+        Command::Bench(arguments) => bench::run(&common, &arguments),
+        Command::DemoTarget => demo::run_target(&common),
+        Command::BenchTarget(arguments) => bench::run_target(&common, &arguments),
+    };
+    match outcome {
+        Err(error) if !error.is::<output::ReaderLeft>() => {
+            // With standard error gone too, the status is all that is left to say it with.
+            let _ = writeln!(io::stderr(), "huygens: {error:#}");
+            ExitCode::from(if is_bad_input(&error) { EXIT_BAD_INPUT } else { EXIT_FAILED })
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn is_bad_input(error: &anyhow::Error) -> bool {
+    error.is::<BadInput>()
+        || error.downcast_ref().is_some_and(|error| !matches!(error, OpenError::Bus(_)))
+        || error
+            .downcast_ref::<huygens::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::InvalidInput)
+}

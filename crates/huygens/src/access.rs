@@ -1,0 +1,26 @@
+//! What peers may do to a region.
+
+bitflags::bitflags! {
+    /// The rights that a region gives to peers. Its owner can always use it as a local buffer.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Access: u32 {
+        /// Gets. With [`Self::REMOTE_WRITE`], also atomics that fetch.
+        const REMOTE_READ = 1;
+        /// Puts, atomic writes, and atomics that do not fetch.
+        const REMOTE_WRITE = 1 << 1;
+        /// With [`Self::REMOTE_WRITE`], flushes to visibility. The NIC has no such right, so only
+        /// the initiator's library checks this one.
+        const REMOTE_FLUSH = 1 << 2;
+    }
+}
+
+impl Access {
+    /// No rights: the region is only a local buffer.
+    pub const NONE: Self = Self::empty();
+
+    /// The rights as a program would write them.
+    pub(crate) fn describe(self) -> String {
+        let names: Vec<_> = self.iter_names().map(|(name, _)| name).collect();
+        if names.is_empty() { "NONE".into() } else { names.join(" | ") }
+    }
+}

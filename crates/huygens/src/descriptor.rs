@@ -1,0 +1,213 @@
+//! What a peer needs in order to reach a region, and its two encodings.
+
+use std::fmt;
+use std::str::FromStr;
+
+use huygens_bus::Route;
+use huygens_cassini::command::MAX_REMOTE_OFFSET;
+use huygens_cassini::{NodeId, PortalIndex, ProcessId};
+use huygens_driver::Device;
+
+use crate::{Access, Address, Error};
+
+const FORMAT_VERSION: u8 = 1;
+const TEXT_PREFIX: &str = "huygens:";
+
+/// The secret that picks a region at its NIC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RemoteKey(pub u64);
+
+/// All that a peer needs in order to reach a region. Whoever has it has the region's rights.
+///
+/// It travels as [bytes](Self::to_bytes), or as one line of text through [`Display`](fmt::Display)
+/// and [`FromStr`]. Its length and rights only let the initiator refuse an operation early: the
+/// target's NIC enforces its own. The `with_` methods forge a descriptor, to test just that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RegionDescriptor {
+    pub(crate) address: Address,
+    pub(crate) key: RemoteKey,
+    pub(crate) length: u64,
+    pub(crate) access: Access,
+}
+
+impl RegionDescriptor {
+    /// The domain that the region is in.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// The region's key.
+    pub fn key(&self) -> RemoteKey {
+        self.key
+    }
+
+    /// The region's size in bytes.
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// The rights that the region gives.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Claims another address.
+    #[must_use]
+    pub fn with_address(self, address: Address) -> Self {
+        Self { address, ..self }
+    }
+
+    /// Claims another key.
+    #[must_use]
+    pub fn with_key(self, key: RemoteKey) -> Self {
+        Self { key, ..self }
+    }
+
+    /// Claims another size.
+    #[must_use]
+    pub fn with_length(self, length: u64) -> Self {
+        Self { length, ..self }
+    }
+
+    /// Claims other rights.
+    #[must_use]
+    pub fn with_access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+
+    /// The descriptor in a versioned form that is the same on every host.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let Address { node, process, incarnation, route } = self.address;
+        [
+            &[FORMAT_VERSION][..],
+            &node.get().to_le_bytes(),
+            &process.get().to_le_bytes(),
+            &incarnation.to_le_bytes(),
+            &[route.as_bytes().len() as u8],
+            route.as_bytes(),
+            &self.key.0.to_le_bytes(),
+            &self.length.to_le_bytes(),
+            &self.access.bits().to_le_bytes(),
+        ]
+        .concat()
+    }
+
+    /// The inverse of [`Self::to_bytes`].
+    ///
+    /// # Errors
+    /// If `bytes` are not exactly one descriptor, or are from a newer version.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        match bytes.split_first() {
+            Some((&FORMAT_VERSION, fields)) => Self::decode(fields).ok_or_else(damaged),
+            Some((&version, _)) if version > FORMAT_VERSION => Err(Error::invalid(format_args!(
+                "the region descriptor has format {version}, and this Huygens reads up to {FORMAT_VERSION}; upgrade it, or check that this is a descriptor"
+            ))),
+            _ => Err(damaged()),
+        }
+    }
+
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+            bytes.split_off(..N)?.try_into().ok()
+        }
+        let bytes = &mut bytes;
+        let node = NodeId::new(u32::from_le_bytes(take(bytes)?))?;
+        let process = ProcessId::new(u16::from_le_bytes(take(bytes)?))?;
+        let incarnation = u64::from_le_bytes(take(bytes)?);
+        let [route_length] = take(bytes)?;
+        let route = Route::new(bytes.split_off(..usize::from(route_length))?)?;
+        let descriptor = Self {
+            address: Address { node, process, incarnation, route },
+            key: RemoteKey(u64::from_le_bytes(take(bytes)?)),
+            length: u64::from_le_bytes(take(bytes)?),
+            access: Access::from_bits_retain(u32::from_le_bytes(take(bytes)?)),
+        };
+        bytes.is_empty().then_some(descriptor)
+    }
+
+    /// Whether its values fit the hardware's fields, which would otherwise cut them short.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Address { node, process, .. } = self.address;
+        if !node.is_unicast() || !Device::PROCESS_BITS.can_address(process, PortalIndex::ZERO) {
+            return Err(Error::invalid(format_args!(
+                "no domain can be at {}; get the descriptor again",
+                self.address
+            )));
+        }
+        if self.length > MAX_REMOTE_OFFSET {
+            return Err(Error::invalid(format_args!(
+                "no region can have {} bytes; get the descriptor again",
+                self.length
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn damaged() -> Error {
+    Error::invalid(
+        "the region descriptor is cut short or damaged; pass on all that the region's owner gave",
+    )
+}
+
+impl fmt::Display for RegionDescriptor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{TEXT_PREFIX}{}", hex::encode(self.to_bytes()))
+    }
+}
+
+/// Ignores white space around the descriptor, such as the end of its line.
+impl FromStr for RegionDescriptor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let digits = text.trim().strip_prefix(TEXT_PREFIX).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "that is not a region descriptor, which starts with {TEXT_PREFIX:?}"
+            ))
+        })?;
+        Self::from_bytes(&hex::decode(digits).map_err(|_| damaged())?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    /// Format 1, which every later version must read.
+    const SAMPLE: &str = "huygens:0123010000050088776655443322110\
+                          2abcd0807060504030201001000000000000003000000";
+
+    #[test]
+    fn format_1_reads_and_writes_as_it_always_has() {
+        let descriptor: RegionDescriptor = format!(" {SAMPLE}\r\n").parse().unwrap();
+        let address = Address {
+            node: NodeId::wrapping(0x123),
+            process: ProcessId::wrapping(5),
+            incarnation: 0x1122_3344_5566_7788,
+            route: Route::new(&[0xab, 0xcd]).unwrap(),
+        };
+        let (key, access) =
+            (RemoteKey(0x0102_0304_0506_0708), Access::REMOTE_READ | Access::REMOTE_WRITE);
+        assert_eq!(descriptor, RegionDescriptor { address, key, length: 4096, access });
+        assert_eq!(descriptor.to_string(), SAMPLE);
+    }
+
+    #[test]
+    fn anything_cut_short_or_padded_is_refused() {
+        let texts = (0..SAMPLE.len()).map(|length| SAMPLE[..length].to_owned());
+        for text in texts.chain([format!("{SAMPLE}00"), SAMPLE.replace("ab", "xy")]) {
+            assert_eq!(
+                text.parse::<RegionDescriptor>().unwrap_err().kind(),
+                ErrorKind::InvalidInput
+            );
+        }
+    }
+
+    #[test]
+    fn a_newer_format_asks_for_an_upgrade() {
+        let error = SAMPLE.replace(":01", ":02").parse::<RegionDescriptor>().unwrap_err();
+        assert!(error.to_string().contains("upgrade"), "{error}");
+    }
+}

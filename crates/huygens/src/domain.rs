@@ -1,0 +1,197 @@
+//! An open NIC.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use huygens_backend::DeviceName;
+use huygens_bus::Bus;
+use huygens_cassini::csr::telemetry;
+use huygens_cassini::{Chip, ProcessId, VirtualNetworkId};
+use huygens_driver::{AddressContext, CommunicationProfile, Device, DeviceOptions, ResourceGroup};
+
+use crate::error::Lift;
+use crate::exposure::RegionPortal;
+use crate::{Address, Error};
+
+/// A domain has its NIC to itself, so any process id would do.
+const PROCESS: ProcessId = ProcessId::ZERO;
+const PEER_TIMEOUTS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(86_400);
+
+/// How the NIC finds the memory behind a region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Translation {
+    /// Through the NIC's own page tables, and then the IOMMU. All regions of a domain together
+    /// can have 32 GiB.
+    #[default]
+    PageTables,
+    /// Through the IOMMU alone.
+    PassThrough,
+}
+
+/// The settings for opening a [`Domain`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DomainBuilder {
+    device: Option<String>,
+    fabric: Option<OsString>,
+    translation: Translation,
+    virtual_network: u16,
+    peer_timeout: Duration,
+}
+
+/// An open NIC, on which regions and endpoints are made. Clones refer to the same one, and can be
+/// used from any thread. It closes when the last clone, region and endpoint is dropped.
+#[derive(Clone, Debug)]
+pub struct Domain(pub(crate) Arc<Shared>);
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) portal: Arc<RegionPortal>,
+    pub(crate) context: AddressContext,
+    pub(crate) profile: CommunicationProfile,
+    pub(crate) group: ResourceGroup,
+    pub(crate) address: Address,
+    pub(crate) peer_timeout: Duration,
+    pub(crate) bus: Bus,
+}
+
+impl DomainBuilder {
+    /// The device to open, in place of `HUYGENS_DEVICE`. The default is `sim`.
+    pub fn device(self, name: impl Into<String>) -> Self {
+        Self { device: Some(name.into()), ..self }
+    }
+
+    /// The fabric that a simulated NIC joins, in place of `HUYGENS_FABRIC`. Only NICs of one user
+    /// on one fabric can reach each other.
+    pub fn fabric(self, name: impl Into<OsString>) -> Self {
+        Self { fabric: Some(name.into()), ..self }
+    }
+
+    /// How the NIC finds memory.
+    pub fn translation(self, translation: Translation) -> Self {
+        Self { translation, ..self }
+    }
+
+    /// The virtual network (VNI), from 1 to 65535, which peers must share. The default is 1.
+    pub fn virtual_network(self, virtual_network: u16) -> Self {
+        Self { virtual_network, ..self }
+    }
+
+    /// How long a peer may leave a packet unanswered before its operation fails, from 1 ms to a
+    /// day. The NIC counts in powers of two, so it may give up after less than half of that. The
+    /// default is 10 s, which it gives nearly in full.
+    pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
+        Self { peer_timeout, ..self }
+    }
+
+    /// Opens the device, and resets and initialises it.
+    ///
+    /// # Errors
+    /// If a setting is not valid, or the device cannot be opened.
+    pub fn open(&self) -> Result<Domain, Error> {
+        let device = DeviceName::resolve(self.device.as_deref()).lift()?;
+        self.open_on(device.open(self.fabric.as_deref()).lift()?)
+    }
+
+    /// Like [`Self::open`], on a seam of the caller's making, such as a test kit's. Nothing from
+    /// here down reads the environment.
+    ///
+    /// # Errors
+    /// If a setting is not valid, or the device fails.
+    pub fn open_on(&self, bus: Bus) -> Result<Domain, Error> {
+        let peer_timeout = self.peer_timeout;
+        if !PEER_TIMEOUTS.contains(&peer_timeout) {
+            return Err(Error::invalid(format_args!(
+                "peer_timeout must be from 1 ms to a day, not {peer_timeout:?}"
+            )));
+        }
+        let mut options = DeviceOptions::default();
+        // The NIC may take an eighth longer than its timeout to notice.
+        options.packet_timeout = peer_timeout * 8 / 9;
+        let group =
+            Device::open(bus.clone(), &options).and_then(|device| device.create_group()).lift()?;
+        let network = VirtualNetworkId::wrapping(self.virtual_network.into());
+        let translation = match self.translation {
+            Translation::PageTables => huygens_driver::Translation::page_tables(),
+            Translation::PassThrough => huygens_driver::Translation::PassThrough,
+        };
+        let (node, route) = (bus.network.node_id(), bus.network.route());
+        Ok(Domain(Arc::new(Shared {
+            context: group.create_context(&translation).lift()?,
+            profile: group.create_profile(network).lift()?,
+            portal: RegionPortal::open(&group, network, PROCESS)?,
+            address: Address { node, process: PROCESS, incarnation: bus.scheduler.random(), route },
+            group,
+            peer_timeout,
+            bus,
+        })))
+    }
+}
+
+impl Domain {
+    /// Opens the device that `HUYGENS_DEVICE` names, or else a simulated NIC, with the default
+    /// settings.
+    ///
+    /// # Errors
+    /// If the device cannot be opened.
+    pub fn open() -> Result<Self, Error> {
+        Self::builder().open()
+    }
+
+    /// The default settings, to be changed before opening.
+    pub fn builder() -> DomainBuilder {
+        DomainBuilder {
+            device: None,
+            fabric: None,
+            translation: Translation::default(),
+            virtual_network: 1,
+            peer_timeout: Duration::from_secs(10),
+        }
+    }
+
+    /// Where peers find it.
+    pub fn address(&self) -> Address {
+        self.0.address
+    }
+
+    /// The generation of its NIC.
+    pub fn chip(&self) -> Chip {
+        self.device().identity().chip
+    }
+
+    /// Lends this thread to the NIC for a moment. Nothing needs it, but a target that calls it in
+    /// a loop answers sooner than one that leaves the work to the sleeping thread.
+    ///
+    /// # Errors
+    /// In a forked child.
+    #[inline]
+    pub fn progress(&self) -> Result<(), Error> {
+        self.check_process()?;
+        self.0.bus.scheduler.poll();
+        Ok(())
+    }
+
+    /// The NIC's telemetry counters, by the vendor's names.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn telemetry(&self) -> Result<BTreeMap<&'static str, u64>, Error> {
+        let read = |counter: &telemetry::Counter| {
+            Ok((counter.name, self.device().counter(*counter).lift()?))
+        };
+        telemetry::ALL.iter().map(read).collect()
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        self.0.group.device()
+    }
+
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<(), Error> {
+        self.0.bus.fork_guard.check().lift()
+    }
+}

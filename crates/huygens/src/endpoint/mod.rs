@@ -1,0 +1,155 @@
+//! Posting operations and taking their completions.
+
+mod blocking;
+mod completion;
+mod post;
+mod wait;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use completion::Pending;
+pub use completion::{Completion, OperationId};
+use huygens_bus::{DmaAccess, Signal};
+use huygens_driver::rings::QueuePair;
+use huygens_driver::{EventQueue, EventQueueOptions, Mapping};
+
+use crate::error::Lift;
+use crate::{Domain, Error};
+
+const DEFAULT_DEPTH: usize = 256;
+const MAX_DEPTH: usize = 4096;
+/// A fence, padding, and the two slots of an atomic.
+const SLOTS_PER_OPERATION: usize = 4;
+
+/// A queue of operations, and of their completions. Use one for each thread that posts: it can
+/// move between threads, and takes no lock of its own.
+///
+/// Dropping it waits for the operations under way, which a silent peer can make last its
+/// [timeout](crate::DomainBuilder::peer_timeout).
+#[derive(Debug)]
+pub struct Endpoint {
+    /// Dropped first, so that the NIC is done before the memory below goes.
+    queues: QueuePair,
+    event_queue: EventQueue,
+    /// The operation in each slot. A slot's number is also its part of `bounce`.
+    slots: Vec<Option<Pending>>,
+    free_slots: Vec<u16>,
+    /// Injected bytes, atomics' operands, and the values that they fetch.
+    bounce: Mapping,
+    /// Completions that were read while looking for another.
+    ready: VecDeque<Completion>,
+    posted: u64,
+    bytes_in_flight: u64,
+    fetching_atomics_in_flight: usize,
+    must_fence: bool,
+    /// Made when someone first wants to sleep.
+    signal: OnceLock<Arc<Signal>>,
+    /// Whether the next event may interrupt. A new queue's does.
+    is_armed: bool,
+    domain: Domain,
+}
+
+impl Domain {
+    /// Makes an endpoint that holds 256 operations.
+    ///
+    /// # Errors
+    /// If the NIC has no queue left: it has 1024.
+    pub fn endpoint(&self) -> Result<Endpoint, Error> {
+        self.endpoint_with_depth(DEFAULT_DEPTH)
+    }
+
+    /// Makes an endpoint that holds `depth` operations, counting those whose completions have not
+    /// been taken.
+    ///
+    /// # Errors
+    /// If `depth` is not from 1 to 4096, or the NIC has no queue left.
+    pub fn endpoint_with_depth(&self, depth: usize) -> Result<Endpoint, Error> {
+        if !(1..=MAX_DEPTH).contains(&depth) {
+            return Err(Error::invalid(format_args!(
+                "an endpoint's depth must be from 1 to {MAX_DEPTH}, not {depth}"
+            )));
+        }
+        let (group, profile) = (&self.0.group, &self.0.profile);
+        // One block's worth more for each operation lets acknowledgements be batched.
+        let options =
+            EventQueueOptions::with_blocks(depth * (QueuePair::BLOCKS_PER_SUBMISSION + 1));
+        let (event_queue, events) = group.create_event_queue(&options).lift()?;
+        let commands = group
+            .create_transmit_queue((depth + 1) * SLOTS_PER_OPERATION, profile, Some(&event_queue))
+            .lift()?;
+        let bounce = self.device().allocate_memory(depth * Endpoint::MAX_INJECT_BYTES).lift()?;
+        Ok(Endpoint {
+            queues: QueuePair::new(commands, events),
+            event_queue,
+            slots: std::iter::repeat_with(|| None).take(depth).collect(),
+            free_slots: (0..depth as u16).rev().collect(),
+            bounce: self.0.context.map(bounce, DmaAccess::ReadWrite).lift()?,
+            ready: VecDeque::with_capacity(depth),
+            posted: 0,
+            bytes_in_flight: 0,
+            fetching_atomics_in_flight: 0,
+            must_fence: false,
+            signal: OnceLock::new(),
+            is_armed: true,
+            domain: self.clone(),
+        })
+    }
+}
+
+impl Endpoint {
+    /// The most that one inject carries.
+    pub const MAX_INJECT_BYTES: usize = 256;
+
+    /// How many operations are under way, quiet ones included.
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.slots.len() - self.free_slots.len()
+    }
+
+    /// Holds back the operations posted after this, to any peer, until all earlier ones have
+    /// completed. It does not block, flushes nothing, and lets them go even if one failed.
+    pub fn fence(&mut self) {
+        self.must_fence = true;
+    }
+
+    /// Takes a completion if one is ready, after lending this thread to the NIC for a moment.
+    ///
+    /// # Errors
+    /// If the device has failed. An operation's own failure is in its completion.
+    #[inline]
+    pub fn poll(&mut self) -> Result<Option<Completion>, Error> {
+        self.domain.check_process()?;
+        if let Some(completion) = self.take_ready()? {
+            return Ok(Some(completion));
+        }
+        self.domain.0.bus.scheduler.poll();
+        self.take_from_nic()
+    }
+
+    #[inline]
+    fn take_ready(&mut self) -> Result<Option<Completion>, Error> {
+        self.ready
+            .pop_front()
+            .map_or_else(|| self.take_from_nic(), |completion| Ok(Some(completion)))
+    }
+
+    /// Moves every completion that the NIC has reported to `ready`.
+    fn collect(&mut self) -> Result<(), Error> {
+        while let Some(completion) = self.take_from_nic()? {
+            self.ready.push_back(completion);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.in_flight() > 0
+            && !self.domain.0.bus.fork_guard.is_inherited()
+            && let Err(error) = self.wait_until_idle()
+        {
+            tracing::warn!("dropping an endpoint with operations under way: {error}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The library's one error type.
+
+use std::fmt;
+
+use huygens_backend::OpenError;
+use huygens_bus::BusError;
+use huygens_cassini::ReturnCode;
+
+/// What kind of thing went wrong, for programs to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The endpoint has as many operations as it can hold. Take a completion and post again.
+    QueueFull,
+    /// The peer has no region with that key: it was closed, or the peer has restarted.
+    UnknownKey,
+    /// The region does not give peers the right that the operation needs.
+    AccessDenied,
+    /// The operation reaches outside a region.
+    OutOfBounds,
+    /// An atomic's target is not aligned to its size.
+    Misaligned,
+    /// The peer did not answer, or cannot be reached from here. An operation that fails like this
+    /// may have taken effect, or may yet.
+    Unreachable,
+    /// An argument or a setting is not valid.
+    InvalidInput,
+    /// The NIC or the host has run out of something.
+    Exhausted,
+    /// A blocking call gave up. Its operation is still under way, and will have a completion.
+    TimedOut,
+    /// The object was inherited through a `fork`.
+    Forked,
+    /// The NIC or the host failed in some other way.
+    Device,
+}
+
+/// A failure, with a message that says what to change.
+///
+/// A full queue is routine, so that error costs no allocation.
+pub struct Error(Option<Box<Details>>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    code: Option<ReturnCode>,
+}
+
+impl Error {
+    pub(crate) const QUEUE_FULL: Self = Self(None);
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Some(Box::new(Details { kind, message: message.to_string(), code: None })))
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn from_nic(kind: ErrorKind, code: ReturnCode, message: impl fmt::Display) -> Self {
+        let message = format!("{message} (return code {code})");
+        Self(Some(Box::new(Details { kind, message, code: Some(code) })))
+    }
+
+    /// What kind of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.as_ref().map_or(ErrorKind::QueueFull, |details| details.kind)
+    }
+
+    /// The NIC's own code, if it was the NIC that failed the operation.
+    pub fn return_code(&self) -> Option<ReturnCode> {
+        self.0.as_ref()?.code
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0.as_ref().map_or(
+            "the endpoint's queue is full; take a completion, then post again",
+            |details| &details.message,
+        ))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Converts the errors of the layers below, without making them part of the public interface.
+pub(crate) trait Lift<T> {
+    fn lift(self) -> Result<T, Error>;
+}
+
+pub(crate) trait Classify: fmt::Display {
+    fn kind(&self) -> ErrorKind;
+}
+
+impl<T, E: Classify> Lift<T> for Result<T, E> {
+    #[inline]
+    fn lift(self) -> Result<T, Error> {
+        self.map_err(|error| Error::new(error.kind(), &error))
+    }
+}
+
+impl Classify for BusError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Inherited => ErrorKind::Forked,
+            Self::OutOfMemory { .. }
+            | Self::OutOfBusAddresses { .. }
+            | Self::MappingLimit { .. } => ErrorKind::Exhausted,
+            Self::NodeIdInUse(_) | Self::NodeIdNotUnicast(_) => ErrorKind::InvalidInput,
+            Self::OtherFabric(_) => ErrorKind::Unreachable,
+            _ => ErrorKind::Device,
+        }
+    }
+}
+
+impl Classify for huygens_driver::Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Bus(error) => error.kind(),
+            Self::Exhausted { .. } | Self::WindowFull { .. } => ErrorKind::Exhausted,
+            Self::InvalidArgument(_) => ErrorKind::InvalidInput,
+            _ => ErrorKind::Device,
+        }
+    }
+}
+
+impl Classify for OpenError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Bus(error) => error.kind(),
+            _ => ErrorKind::InvalidInput,
+        }
+    }
+}

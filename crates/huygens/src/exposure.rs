@@ -1,0 +1,202 @@
+//! Exposing regions to peers. The NIC has no keys: a region is a persistent entry on the priority
+//! list of one matching portal, with its key as the match bits.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use huygens_bus::{Chore, InterruptTarget, lock, try_lock};
+use huygens_cassini::command::{ListCommand, SetStateCommand};
+use huygens_cassini::csr::list_engine::ENTRIES_PER_ENGINE;
+use huygens_cassini::{
+    BufferId, MatchId, PortalIndex, PortalList, PortalState, ProcessId, ReturnCode, TargetOpcode,
+    VirtualNetworkId,
+};
+use huygens_driver::rings::{CommandRing, PushError, QueuePair};
+use huygens_driver::{
+    Device, EventQueueOptions, Mapping, Portal, PortalBinding, PortalOptions, ResourceGroup,
+};
+
+use crate::error::Lift;
+use crate::{Access, Error, ErrorKind, RemoteKey};
+
+/// Writes and reads must use different connections, and the top bit of the index picks one.
+pub(crate) const WRITE_INDEX: PortalIndex = PortalIndex::wrapping(1);
+pub(crate) const READ_INDEX: PortalIndex = PortalIndex::wrapping(129);
+
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
+/// Refused requests leave events too, and must not crowd out the answers to our commands.
+const BLOCKS_FOR_ANSWERS: usize = 16;
+
+/// The portal on which a domain's regions are exposed.
+#[derive(Debug)]
+pub(crate) struct RegionPortal {
+    _bindings: [PortalBinding; 2],
+    control: Mutex<Control>,
+    portal: Portal,
+    device: Device,
+}
+
+#[derive(Debug)]
+struct Control {
+    queues: QueuePair,
+    /// Handles that were used and are free again, and the highest ever used.
+    free_buffers: Vec<BufferId>,
+    last_buffer: usize,
+}
+
+/// A region's list entry. Peers can reach the region until this is revoked or dropped.
+#[derive(Debug)]
+pub(crate) struct Exposure {
+    buffer: Option<BufferId>,
+    portal: Arc<RegionPortal>,
+}
+
+impl RegionPortal {
+    pub(crate) fn open(
+        group: &ResourceGroup,
+        network: VirtualNetworkId,
+        process: ProcessId,
+    ) -> Result<Arc<Self>, Error> {
+        let mut options = EventQueueOptions::with_blocks(3 * BLOCKS_FOR_ANSWERS);
+        options.withheld_blocks = BLOCKS_FOR_ANSWERS;
+        let (event_queue, events) = group.create_event_queue(&options).lift()?;
+        let commands = group.create_target_queue(1, Some(&event_queue)).lift()?;
+        let portal = group.create_portal(Some(&event_queue), &PortalOptions::matching()).lift()?;
+        let bind = |index| portal.bind(network, process, index).lift();
+        let control = Control {
+            queues: QueuePair::new(commands, events),
+            free_buffers: Vec::new(),
+            last_buffer: 0,
+        };
+        let this = Arc::new(Self {
+            _bindings: [bind(WRITE_INDEX)?, bind(READ_INDEX)?],
+            control: Mutex::new(control),
+            portal,
+            device: group.device().clone(),
+        });
+        let enable = SetStateCommand::new()
+            .with_ptlte_index(this.portal.id())
+            .with_ptlte_state(PortalState::ENABLED);
+        this.execute(&mut lock(&this.control), "enable a portal", |ring| {
+            ring.push_set_state(enable)
+        })?;
+        let chore = Arc::downgrade(&this);
+        event_queue.set_interrupt(InterruptTarget::Run(chore)).lift()?;
+        Ok(this)
+    }
+
+    pub(crate) fn expose(
+        self: &Arc<Self>,
+        mapping: &Mapping,
+        key: RemoteKey,
+        access: Access,
+    ) -> Result<Exposure, Error> {
+        let mut control = lock(&self.control);
+        let buffer = control.take_buffer()?;
+        // Relaxed ordering stays off, so that one peer's writes land in order.
+        let append = (self.command(TargetOpcode::APPEND, buffer))
+            .with_lac(mapping.context().local_id())
+            .with_start(mapping.address())
+            .with_length(mapping.memory().len() as u64)
+            .with_match_bits(key.0)
+            .with_match_id(MatchId::ANY)
+            .with_op_put(access.contains(Access::REMOTE_WRITE))
+            .with_op_get(access.contains(Access::REMOTE_READ))
+            .with_event_comm_disable(true);
+        let appended = self.execute(&mut control, "expose a region", |ring| ring.push_list(append));
+        // With no answer the entry may exist, so its handle is not reused.
+        if appended.as_ref().is_err_and(|error| error.return_code().is_some()) {
+            control.free_buffers.push(buffer);
+        }
+        appended.map(|()| Exposure { buffer: Some(buffer), portal: Arc::clone(self) })
+    }
+
+    fn command(&self, opcode: TargetOpcode, buffer: BufferId) -> ListCommand {
+        ListCommand::new()
+            .with_opcode(opcode)
+            .with_ptlte_index(self.portal.id())
+            .with_ptl_list(PortalList::PRIORITY)
+            .with_buffer_id(buffer)
+    }
+
+    fn execute(
+        &self,
+        control: &mut Control,
+        purpose: &str,
+        push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
+    ) -> Result<(), Error> {
+        let answer = control.queues.execute(&self.device, COMMAND_TIMEOUT, push);
+        control.discard_events();
+        match answer.lift()?.return_code() {
+            ReturnCode::OK => Ok(()),
+            code => Err(Error::from_nic(
+                ErrorKind::Device,
+                code,
+                format_args!("the NIC could not {purpose}"),
+            )),
+        }
+    }
+}
+
+impl Control {
+    /// Handle 0 is left out, because events that have no entry report it.
+    fn take_buffer(&mut self) -> Result<BufferId, Error> {
+        if self.free_buffers.is_empty() && self.last_buffer < ENTRIES_PER_ENGINE {
+            self.last_buffer += 1;
+            return Ok(BufferId::wrapping(self.last_buffer));
+        }
+        self.free_buffers.pop().ok_or_else(|| {
+            let message = format_args!(
+                "a domain can give peers at most {ENTRIES_PER_ENGINE} regions; close some"
+            );
+            Error::new(ErrorKind::Exhausted, message)
+        })
+    }
+
+    fn discard_events(&mut self) {
+        loop {
+            while let Some(event) = self.queues.take().transpose() {
+                tracing::debug!("a peer's request was refused: {event:?}");
+            }
+            if self.queues.events().arm() {
+                return;
+            }
+        }
+    }
+}
+
+impl Chore for RegionPortal {
+    /// Whoever holds the lock discards the events before letting go.
+    fn run(&self) {
+        if let Some(mut control) = try_lock(&self.control) {
+            control.discard_events();
+        }
+    }
+}
+
+impl Exposure {
+    /// Once this returns, no request reaches the region, not even one that had already begun.
+    pub(crate) fn revoke(&mut self) -> Result<(), Error> {
+        let Some(buffer) = self.buffer.take() else { return Ok(()) };
+        let portal = &self.portal;
+        portal.device.bus().fork_guard.check().lift()?;
+        let mut control = lock(&portal.control);
+        let unlink = portal.command(TargetOpcode::UNLINK, buffer);
+        portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
+        portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer).lift()?;
+        control.free_buffers.push(buffer);
+        control.discard_events();
+        Ok(())
+    }
+}
+
+impl Drop for Exposure {
+    fn drop(&mut self) {
+        match self.revoke() {
+            Err(error) if error.kind() != ErrorKind::Forked => {
+                tracing::warn!("cannot close a region: {error}");
+            }
+            _ => {}
+        }
+    }
+}

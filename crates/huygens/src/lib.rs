@@ -1,0 +1,40 @@
+//! Remote memory access on the HPE Slingshot NIC (Cassini), or on a simulated one.
+//!
+//! A [`Domain`] is an open NIC. A [`Region`] is memory that the NIC can reach. A peer that is
+//! given the region's [`RegionDescriptor`] connects to it, and then puts, gets and does atomics
+//! through an [`Endpoint`]. The target's program takes no part: it may sleep or compute.
+//!
+//! ```
+#![doc = include_str!("../examples/first_put.rs")]
+//! ```
+//!
+//! Each blocking method wraps a form that does not block: [`Endpoint::post`] an [`Operation`],
+//! and take its [`Completion`] by [polling](Endpoint::poll), by [waiting](Endpoint::wait), or from
+//! an event loop through a [descriptor](Endpoint::wait_descriptor).
+//!
+//! After a `fork`, the child's inherited objects return [`ErrorKind::Forked`], and dropping them
+//! does nothing to the parent. The child can open a domain of its own.
+
+mod access;
+mod address;
+mod atomic;
+mod descriptor;
+mod domain;
+mod endpoint;
+mod error;
+mod exposure;
+mod operation;
+mod region;
+mod remote;
+
+pub use access::Access;
+pub use address::Address;
+pub use atomic::{Atomic, AtomicValue, Comparison, Complex};
+pub use descriptor::{RegionDescriptor, RemoteKey};
+pub use domain::{Domain, DomainBuilder, Translation};
+pub use endpoint::{Completion, Endpoint, OperationId};
+pub use error::{Error, ErrorKind};
+pub use huygens_cassini::{Chip, NodeId, ReturnCode};
+pub use operation::Operation;
+pub use region::{Region, Slice};
+pub use remote::{RemotePlace, RemoteRange, RemoteRegion};

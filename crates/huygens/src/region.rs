@@ -1,0 +1,257 @@
+//! Memory that the NIC can reach.
+
+use std::ops::{Bound, RangeBounds};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use huygens_bus::{DmaAccess, Memory, VolatileSlice};
+use huygens_cassini::NicAddress;
+use huygens_driver::Mapping;
+
+use crate::error::Lift;
+use crate::exposure::Exposure;
+use crate::{Access, Domain, Error, ErrorKind, RegionDescriptor, RemoteKey};
+
+/// Memory that can be the local buffer of an operation and, with rights, the target of peers'.
+///
+/// The NIC may write it at any time, so it is never lent as a slice: copy in and out.
+///
+/// Dropping it makes it unreachable to peers at once. Operations that were posted with it as
+/// their local buffer keep the memory until they complete.
+#[derive(Debug)]
+pub struct Region {
+    /// Dropped first: revoke, then unmap, then free.
+    exposure: Option<Exposure>,
+    mapping: Arc<Mapping>,
+    descriptor: RegionDescriptor,
+    domain: Domain,
+}
+
+/// Part of a [`Region`], as the local buffer of an operation. `&Region` converts to all of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Slice<'region> {
+    region: &'region Region,
+    span: Span,
+}
+
+/// A range of bytes as a caller gave it, which may lie outside its region or end before it starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub(crate) start: u64,
+    end: u64,
+}
+
+impl Span {
+    #[inline]
+    pub(crate) fn new(start: u64, length: u64) -> Self {
+        Self { start, end: start.saturating_add(length) }
+    }
+
+    #[inline]
+    pub(crate) fn from_bounds(start: Bound<u64>, end: Bound<u64>, region_length: u64) -> Self {
+        let start = match start {
+            Bound::Included(start) => start,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match end {
+            Bound::Included(last) => last.saturating_add(1),
+            Bound::Excluded(end) => end,
+            Bound::Unbounded => region_length,
+        };
+        Self { start, end }
+    }
+
+    /// Its length, if it lies within a `which` region of `region_length` bytes.
+    #[inline]
+    pub(crate) fn length_within(self, region_length: u64, which: &str) -> Result<u64, Error> {
+        let Self { start, end } = self;
+        end.checked_sub(start).filter(|_| end <= region_length).ok_or_else(|| {
+            let message = format_args!(
+                "bytes {start}..{end} are not within the {which} region, which has {region_length}"
+            );
+            Error::new(ErrorKind::OutOfBounds, message)
+        })
+    }
+}
+
+impl Domain {
+    /// Makes a region of fresh zeroed memory, aligned to a page.
+    ///
+    /// # Errors
+    /// If the host or the NIC has no room.
+    pub fn allocate(&self, bytes: usize, access: Access) -> Result<Region, Error> {
+        self.make_region(self.device().allocate_memory(bytes).lift()?, access)
+    }
+
+    /// Makes a region that takes over `bytes`, and frees them with it. Whether an atomic on it
+    /// is aligned depends on where the allocator put them.
+    ///
+    /// # Errors
+    /// If the NIC has no room.
+    pub fn register(&self, bytes: impl Into<Box<[u8]>>, access: Access) -> Result<Region, Error> {
+        self.make_region(bytes.into().into(), access)
+    }
+
+    /// Makes a region of memory that the caller goes on owning. It may have any alignment.
+    ///
+    /// # Errors
+    /// If the NIC has no room.
+    ///
+    /// # Safety
+    /// The range must stay valid for reads and writes until the region has been dropped and
+    /// every operation posted with it has completed, or its endpoint has been dropped. Forgetting
+    /// either makes that forever. No Rust reference to a part of the range may be live while the
+    /// NIC or the region's methods access that part.
+    #[expect(unsafe_code, reason = "passes the caller's promise on to the seam")]
+    pub unsafe fn register_raw(
+        &self,
+        start: NonNull<u8>,
+        bytes: usize,
+        access: Access,
+    ) -> Result<Region, Error> {
+        // SAFETY: the region, and the operations posted with it, hold the only handles.
+        self.make_region(unsafe { Memory::from_raw(start, bytes) }, access)
+    }
+
+    fn make_region(&self, memory: Memory, access: Access) -> Result<Region, Error> {
+        let length = memory.len() as u64;
+        let mapping = Arc::new(self.0.context.map(memory, DmaAccess::ReadWrite).lift()?);
+        let key = RemoteKey(self.0.bus.scheduler.random());
+        let exposure = (!access.is_empty())
+            .then(|| self.0.portal.expose(&mapping, key, access))
+            .transpose()?;
+        let descriptor = RegionDescriptor { address: self.address(), key, length, access };
+        Ok(Region { exposure, mapping, descriptor, domain: self.clone() })
+    }
+}
+
+impl Region {
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.mapping.memory().len()
+    }
+
+    /// Whether its size is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// What a peer needs in order to reach it.
+    pub fn descriptor(&self) -> RegionDescriptor {
+        self.descriptor
+    }
+
+    /// Part of it, for an operation. Posting that fails if the range is not within the region.
+    #[inline]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_> {
+        let widen = |bound: Bound<&usize>| bound.map(|&offset| offset as u64);
+        let span = Span::from_bounds(
+            widen(range.start_bound()),
+            widen(range.end_bound()),
+            self.descriptor.length,
+        );
+        Slice { region: self, span }
+    }
+
+    /// Copies from the region, starting at `offset`, until `into` is full.
+    ///
+    /// # Errors
+    /// If that reaches outside the region.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
+        self.bytes(offset, into.len())?.copy_to(into);
+        Ok(())
+    }
+
+    /// Copies `from` to the region at `offset`.
+    ///
+    /// # Errors
+    /// If that reaches outside the region.
+    pub fn write(&self, offset: usize, from: &[u8]) -> Result<(), Error> {
+        self.bytes(offset, from.len())?.copy_from(from);
+        Ok(())
+    }
+
+    /// Loads 8 bytes indivisibly. Seeing the value of a peer's atomic write also makes that
+    /// endpoint's earlier successful writes to this domain visible.
+    ///
+    /// # Errors
+    /// If they are outside the region or not aligned.
+    #[inline]
+    pub fn load_u64(&self, offset: usize) -> Result<u64, Error> {
+        Ok(self.word(offset)?.load(Acquire))
+    }
+
+    /// Stores 8 bytes indivisibly, after this thread's earlier writes.
+    ///
+    /// # Errors
+    /// If they are outside the region or not aligned.
+    #[inline]
+    pub fn store_u64(&self, offset: usize, value: u64) -> Result<(), Error> {
+        self.word(offset)?.store(value, Release);
+        Ok(())
+    }
+
+    /// Where it lies in this process, for code that accesses it in place at its own risk.
+    pub fn as_ptr(&self) -> NonNull<u8> {
+        self.mapping.memory().as_ptr()
+    }
+
+    /// Like dropping it, but says whether the NIC confirmed that peers can no longer reach it.
+    ///
+    /// # Errors
+    /// If the device has failed. The memory is unmapped all the same.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.domain.check_process()?;
+        self.exposure.as_mut().map_or(Ok(()), Exposure::revoke)
+    }
+
+    #[inline]
+    fn bytes(&self, offset: usize, length: usize) -> Result<VolatileSlice<'_>, Error> {
+        self.domain.check_process()?;
+        Span::new(offset as u64, length as u64).length_within(self.descriptor.length, "local")?;
+        let bytes = self.mapping.memory().bytes(offset, length);
+        bytes.ok_or_else(|| {
+            Error::new(ErrorKind::OutOfBounds, "the range is not within the local region")
+        })
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> Result<&AtomicU64, Error> {
+        self.bytes(offset, 8)?;
+        let word = self.mapping.memory().words_at(offset, 1).and_then(<[_]>::first);
+        word.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Misaligned,
+                format_args!("offset {offset} of the region is not at a multiple of 8 in memory"),
+            )
+        })
+    }
+}
+
+impl<'region> From<&'region Region> for Slice<'region> {
+    #[inline]
+    fn from(region: &'region Region) -> Self {
+        region.slice(..)
+    }
+}
+
+impl<'region> Slice<'region> {
+    /// Its mapping, address and length, for an endpoint of `domain`.
+    #[inline]
+    pub(crate) fn resolve(
+        self,
+        domain: &Domain,
+    ) -> Result<(&'region Arc<Mapping>, NicAddress, u64), Error> {
+        let Self { region, span } = self;
+        if !Arc::ptr_eq(&region.domain.0, &domain.0) {
+            return Err(Error::invalid(
+                "the local region belongs to another domain; use one of this endpoint's domain",
+            ));
+        }
+        let length = span.length_within(region.descriptor.length, "local")?;
+        Ok((&region.mapping, region.mapping.address().offset(span.start), length))
+    }
+}

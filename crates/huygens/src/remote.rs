@@ -1,0 +1,92 @@
+//! A peer's region, and places in it.
+
+use std::ops::RangeBounds;
+
+use huygens_cassini::Destination;
+use huygens_driver::Device;
+
+use crate::error::Lift;
+use crate::exposure::{READ_INDEX, WRITE_INDEX};
+use crate::region::Span;
+use crate::{Access, Domain, Error, RegionDescriptor, RemoteKey};
+
+/// A peer's region, which any endpoint of the domain that connected to it can use.
+#[derive(Clone, Copy, Debug)]
+pub struct RemoteRegion {
+    pub(crate) writes: Destination,
+    pub(crate) reads: Destination,
+    pub(crate) key: RemoteKey,
+    pub(crate) length: u64,
+    pub(crate) access: Access,
+    /// The incarnation of the domain that connected.
+    pub(crate) connected_by: u64,
+}
+
+/// An offset in a [`RemoteRegion`], at which an operation starts.
+#[derive(Clone, Copy, Debug)]
+pub struct RemotePlace<'region> {
+    pub(crate) region: &'region RemoteRegion,
+    pub(crate) offset: u64,
+}
+
+/// Part of a [`RemoteRegion`], to be flushed. `&RemoteRegion` converts to all of it.
+#[derive(Clone, Copy, Debug)]
+pub struct RemoteRange<'region> {
+    pub(crate) region: &'region RemoteRegion,
+    pub(crate) span: Span,
+}
+
+impl Domain {
+    /// Makes a peer's region usable from this domain. It sends nothing, so a peer that is not
+    /// there is found out by the first operation.
+    ///
+    /// # Errors
+    /// If the descriptor is impossible, or its domain is on a fabric that this one is not.
+    pub fn connect(&self, descriptor: &RegionDescriptor) -> Result<RemoteRegion, Error> {
+        self.check_process()?;
+        descriptor.check()?;
+        let RegionDescriptor { address, key, length, access } = *descriptor;
+        self.0.bus.network.connect(address.node, &address.route).lift()?;
+        let at = |index| {
+            Destination::unicast(address.node, address.process, index, Device::PROCESS_BITS)
+        };
+        let connected_by = self.0.address.incarnation;
+        Ok(RemoteRegion {
+            writes: at(WRITE_INDEX),
+            reads: at(READ_INDEX),
+            key,
+            length,
+            access,
+            connected_by,
+        })
+    }
+}
+
+impl RemoteRegion {
+    /// Its size in bytes.
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// The place `offset` bytes into it.
+    #[inline]
+    pub fn at(&self, offset: u64) -> RemotePlace<'_> {
+        RemotePlace { region: self, offset }
+    }
+
+    /// Part of it.
+    pub fn range(&self, range: impl RangeBounds<u64>) -> RemoteRange<'_> {
+        let span = Span::from_bounds(
+            range.start_bound().cloned(),
+            range.end_bound().cloned(),
+            self.length,
+        );
+        RemoteRange { region: self, span }
+    }
+}
+
+impl<'region> From<&'region RemoteRegion> for RemoteRange<'region> {
+    fn from(region: &'region RemoteRegion) -> Self {
+        region.range(..)
+    }
+}
