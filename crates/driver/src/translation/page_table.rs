@@ -69,6 +69,8 @@ impl PageTable {
     pub(super) fn context_entry(&self) -> ContextEntry {
         ContextEntry::new()
             .with_ta_mode(TranslationMode::NTA)
+            // Paging is off, but a table that the NIC walks is always paged through its own ring.
+            .with_odp_mode(true)
             .with_mem_base(self.window.start >> WINDOW_BASE_SHIFT)
             .with_mem_size((self.window.end - self.window.start) >> PAGE_SHIFT)
             .with_pg_table_size(TABLE_SHIFT)
