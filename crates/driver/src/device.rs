@@ -79,24 +79,23 @@ impl Device {
     /// A telemetry counter, summed over its pools or priorities.
     ///
     /// # Errors
-    /// In a forked child.
+    /// In a forked child, or if the device has gone.
     pub fn counter(&self, counter: Counter) -> Result<u64, Error> {
-        self.bus().fork_guard.check()?;
+        self.hardware.check_reachable()?;
         Ok(counter.offsets().map(|offset| self.bus().bar.read(offset) & COUNT_MASK).sum())
     }
 
     /// The error flags raised since the last call. Most only record a refused request.
     ///
     /// # Errors
-    /// In a forked child.
+    /// In a forked child, or if the device has gone.
     pub fn take_error_flags(&self) -> Result<Vec<ErrorFlag>, Error> {
-        self.bus().fork_guard.check()?;
+        self.hardware.check_reachable()?;
         Ok(self.hardware.errors.take())
     }
 
     /// The error for a caller that has waited in vain, with what the device has to say about it.
     pub fn explain_timeout(&self, awaited: &'static str, waited: Duration) -> Error {
-        let inherited = self.bus().fork_guard.check().err();
-        inherited.map_or_else(|| self.hardware.explain_timeout(awaited, waited), Error::from)
+        self.hardware.explain_timeout(awaited, waited)
     }
 }

@@ -122,11 +122,19 @@ impl Hardware {
 
     /// Every public function that touches the device starts with this.
     pub(crate) fn check_usable(&self) -> Result<(), Error> {
-        self.bus.fork_guard.check()?;
+        self.check_reachable()?;
         self.errors.check_healthy()
     }
 
-    /// Polls until `is_done`. Giving up says why, as far as the device tells.
+    /// Whether registers can be read, as they still can after a fatal error flag.
+    pub(crate) fn check_reachable(&self) -> Result<(), Error> {
+        self.bus.fork_guard.check()?;
+        let vendor = self.registers.read(management::REVISION).vendor_id();
+        if vendor == self.chip().pci_id().vendor { Ok(()) } else { Err(Error::DeviceGone) }
+    }
+
+    /// Polls until `is_done`, or the device has failed or gone. Giving up says why, as far as the
+    /// device tells.
     pub(crate) fn wait_for(
         &self,
         awaited: &'static str,
@@ -134,7 +142,7 @@ impl Hardware {
         mut is_done: impl FnMut() -> bool,
     ) -> Result<(), Error> {
         let outcome = self.bus.scheduler.poll_for(timeout, || {
-            if is_done() { Some(Ok(())) } else { self.errors.check_healthy().err().map(Err) }
+            if is_done() { Some(Ok(())) } else { self.check_usable().err().map(Err) }
         });
         outcome.unwrap_or_else(|| Err(self.explain_timeout(awaited, timeout)))
     }
@@ -163,8 +171,8 @@ impl Hardware {
     }
 
     pub(crate) fn explain_timeout(&self, awaited: &'static str, waited: Duration) -> Error {
-        if self.registers.read(management::REVISION).vendor_id() != self.chip().pci_id().vendor {
-            return Error::DeviceGone;
+        if let Err(error) = self.check_reachable() {
+            return error;
         }
         let flags = self.errors.peek();
         self.errors.check_healthy().err().unwrap_or(Error::Timeout { awaited, waited, flags })
@@ -180,7 +188,7 @@ impl Hardware {
         if self.bus.fork_guard.is_inherited() {
             return false;
         }
-        if let Err(error) = destroy() {
+        if let Err(error) = self.check_reachable().and_then(|()| destroy()) {
             tracing::warn!(
                 "cannot destroy {what}, so nothing that it used will be reused: {error}"
             );

@@ -30,6 +30,9 @@ impl Identity {
     pub fn read(bus: &Bus) -> Result<Self, Error> {
         let read = |offset| bus.config.read_config(offset);
         let id = PciId { vendor: read(pci::VENDOR_ID)?, device: read(pci::DEVICE_ID)? };
+        if id.vendor == u16::MAX {
+            return Err(Error::DeviceGone);
+        }
         let chip = Chip::from_pci_id(id).ok_or(Error::NotCassini(id))?;
         let word = bus.bar.read(management::REVISION.offset());
         let revision = Revision::from_words(&[word]);
