@@ -99,6 +99,7 @@ impl EventQueue {
             .with_latency_tolerance(10)
             .with_eq_sts_dropped_en(true)
             .with_eq_sts_thld_shift(NO_THRESHOLDS);
+        hardware.release_quarantined();
         let queue = Arc::new(Queue {
             id: hardware.pools.event_queues.take()?,
             descriptor,
@@ -184,12 +185,10 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         if self.hardware.tear_down("an event queue", || self.stop()) {
-            let pools = &self.hardware.pools;
-            pools.event_queues.give_back(self.id);
-            lock(&self.vector)
-                .take()
-                .into_iter()
-                .for_each(|vector| pools.vectors.give_back(vector));
+            lock(&self.hardware.quarantine).event_queues.push(self.id);
+            if let Some(vector) = *lock(&self.vector) {
+                self.hardware.pools.vectors.give_back(vector);
+            }
         } else {
             self.buffer.retire_addresses();
         }

@@ -12,6 +12,7 @@ use huygens_cassini::{
     TargetQueueId, TransmitQueueId,
 };
 
+use crate::arrivals::Quarantine;
 use crate::error_flags::ErrorMonitor;
 use crate::lookup::Lookup;
 use crate::pool::Pool;
@@ -31,6 +32,8 @@ pub(crate) struct Hardware {
     pub(crate) dma: DmaSpace,
     pub(crate) errors: Arc<ErrorMonitor>,
     pub(crate) pools: Pools,
+    /// Taken before `handshake`.
+    pub(crate) quarantine: Mutex<Quarantine>,
     pub(crate) lookup: Mutex<Lookup>,
     /// Zeros for the NIC to read when it has nothing to send.
     pub(crate) dummy_page: DmaMapping,
@@ -103,6 +106,7 @@ impl Hardware {
             registers: Registers::new(Arc::clone(&bus.bar)),
             errors: Arc::new(ErrorMonitor::new(bus.clone(), identity.chip)),
             pools: Pools::new(bus.interrupts.vector_count()),
+            quarantine: Mutex::default(),
             lookup: Mutex::default(),
             dummy_page: dma.allocate(PAGE_BYTES, DmaAccess::Read)?,
             wait_marker: Mutex::new(dma.allocate(PAGE_BYTES, DmaAccess::ReadWrite)?),

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arrivals;
 mod command_queue;
 mod device;
 mod error;

@@ -7,11 +7,11 @@ use huygens_cassini::csr::command_queues::PORTAL_OWNER;
 use huygens_cassini::csr::list_engine::{
     self as engine, ENGINES, ENTRIES_PER_ENGINE, FREE_WORDS_PER_ENGINE, ListLink,
 };
-use huygens_cassini::csr::message_state::{self as messages, Cancel, CancelStatus, Message};
+use huygens_cassini::csr::message_state::Cancel;
 use huygens_cassini::csr::telemetry;
 use huygens_cassini::{
-    BufferId, Destination, EventQueueId, Layout, PortalId, PortalIndex, PortalList, PortalState,
-    ProcessId, ReturnCode, VirtualNetworkId,
+    BufferId, Destination, EventQueueId, PortalId, PortalIndex, PortalList, PortalState, ProcessId,
+    VirtualNetworkId,
 };
 
 use crate::error::require;
@@ -22,8 +22,6 @@ use crate::{Device, Error, EventQueue, ResourceGroup};
 
 /// The word of a portal's entry that holds its state. The hardware owns the two before it.
 const STATE_WORD: usize = 3;
-/// The word of a message's entry that names its portal, list and buffer.
-const MESSAGE_OWNER_WORD: usize = 2;
 
 /// How to make a portal.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +55,7 @@ struct Entry {
     id: PortalId,
     /// Its permit to go without a space check, if it needs one.
     cache_permit: Option<usize>,
-    _events: Option<EventQueue>,
+    events: Option<EventQueue>,
     group: ResourceGroup,
 }
 
@@ -81,6 +79,7 @@ impl ResourceGroup {
         let hardware = self.hardware();
         hardware.check_usable()?;
         events.map_or(Ok(()), |events| self.check_owns(events.group(), "event queue"))?;
+        hardware.release_quarantined();
         let id = hardware.pools.portals.take()?;
         // A non-matching portal with no space check keeps its entry in a cache of limited size.
         let needs_permit = !options.is_matching && !options.checks_space;
@@ -103,7 +102,7 @@ impl ResourceGroup {
         Ok(Portal(Arc::new(Entry {
             id,
             cache_permit,
-            _events: events.cloned(),
+            events: events.cloned(),
             group: self.clone(),
         })))
     }
@@ -148,43 +147,14 @@ impl Portal {
         let hardware = self.0.group.hardware();
         hardware.check_usable()?;
         let cancel = Cancel::new().with_ptl_vld(true).with_ptl_list(list);
-        self.0
-            .cancel_messages(hardware, cancel.with_buffer_vld(true).with_buffer_idx(buffer))
+        hardware
+            .cancel_messages(self.id(), cancel.with_buffer_vld(true).with_buffer_idx(buffer))
             .map(drop)
     }
 }
 
 impl Entry {
-    /// Cancels this portal's messages that `cancel` selects, and returns their table entries.
-    fn cancel_messages(&self, hardware: &Hardware, cancel: Cancel) -> Result<Vec<u16>, Error> {
-        let (registers, mut cancelled) = (&hardware.registers, Vec::new());
-        if registers.read(messages::MESSAGE_COUNT).cnt() == 0 {
-            return Ok(cancelled);
-        }
-        let cancel = cancel
-            .with_portal_vld(true)
-            .with_portal_idx(self.id)
-            .with_return_code(ReturnCode::MST_CANCELLED);
-        for entry in messages::MESSAGES.each() {
-            let owner = hardware.bus.bar.read(entry.offset().word(MESSAGE_OWNER_WORD));
-            if Message::from_words(&[0, 0, owner]).portal_index() == self.id {
-                let _handshake = lock(&hardware.handshake);
-                registers.clear(messages::CANCEL_STATUS);
-                registers.write(messages::CANCEL, |_| cancel.with_mst_idx(entry.entry() as u16));
-                hardware.wait_for_register(messages::CANCEL_STATUS, BRIEF, CancelStatus::done)?;
-                cancelled.extend(
-                    registers
-                        .read(messages::CANCEL_STATUS)
-                        .matched()
-                        .then_some(entry.entry() as u16),
-                );
-            }
-        }
-        Ok(cancelled)
-    }
-
-    /// Returns whether no message still names the portal.
-    fn destroy(&self, hardware: &Hardware) -> Result<bool, Error> {
+    fn destroy(&self, hardware: &Hardware) -> Result<(), Error> {
         let (registers, bar, entry) =
             (&hardware.registers, &hardware.bus.bar, engine::PORTALS.at(self.id));
         registers.clear(PORTAL_OWNER.at(self.id));
@@ -198,14 +168,10 @@ impl Entry {
             evictions() == before
         })?;
         free_list_entries(hardware, &registers.shadow_read(entry));
-        let cancelled = self.cancel_messages(hardware, Cancel::new())?;
+        hardware.cancel_messages(self.id, Cancel::new())?;
         registers.shadow_write(entry, |zero| zero);
         registers.flush();
-        let _handshake = lock(&hardware.handshake);
-        Ok(cancelled.into_iter().all(|message| {
-            registers.write(messages::MESSAGE_PROBE, |probe| probe.with_mst_idx(message));
-            !registers.read(messages::MESSAGE_PROBE).mst_idx_st()
-        }))
+        Ok(())
     }
 }
 
@@ -233,15 +199,13 @@ fn free_list_entries(hardware: &Hardware, portal: &engine::Portal) {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        let (hardware, mut is_quiet) = (self.group.hardware(), false);
-        if hardware.tear_down("a portal", || self.destroy(hardware).map(|quiet| is_quiet = quiet)) {
-            self.cache_permit
-                .into_iter()
-                .for_each(|permit| hardware.pools.unchecked_portals.give_back(permit));
-            // A cancelled message keeps its entry until its sender finishes, which may be never.
-            if is_quiet {
-                hardware.pools.portals.give_back(self.id);
+        let hardware = self.group.hardware();
+        if hardware.tear_down("a portal", || self.destroy(hardware)) {
+            if let Some(permit) = self.cache_permit {
+                hardware.pools.unchecked_portals.give_back(permit);
             }
+            let queue = self.events.as_ref().map_or(EventQueueId::ZERO, EventQueue::id);
+            lock(&hardware.quarantine).portals.push((self.id, queue));
         }
     }
 }
