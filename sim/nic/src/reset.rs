@@ -21,13 +21,15 @@ impl Nic {
         self.registers.get(event_engine::INIT_DONE).warm_reset()
     }
 
-    /// What each of the ten lines resets is not public, so any of them resets everything.
+    /// What each of the ten lines resets is not public, so any of them resets everything. It
+    /// does so on both edges, so that nothing stored during the reset outlasts it.
     pub(crate) fn follow_reset_lines(&mut self, _: Location, value: u64) {
         let is_held = management::Reset::from_words(&[value]).holds_warm_reset();
-        if is_held && !self.is_in_reset() {
+        if is_held != self.is_in_reset() {
             self.registers.reset(Block::is_warm_reset);
             self.blocks = Blocks::default();
-        } else if !is_held {
+        }
+        if !is_held {
             self.finish_initialising();
         }
     }
