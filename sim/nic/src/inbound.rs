@@ -64,7 +64,7 @@ impl Nic {
     #[inline]
     fn land(&mut self, host: &mut impl Host, packet: Packet<'_>) -> Result<usize, Fault> {
         let request = packet.request;
-        let remembered = self.blocks.messages.find(request);
+        let remembered = self.message_continued_by(request);
         let mut arrival = match remembered {
             Some(index) => self.blocks.messages.arrivals[index].0,
             None if request.message_offset != 0 => {

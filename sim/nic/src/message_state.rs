@@ -43,14 +43,6 @@ pub(crate) struct MessageTable {
 
 impl MessageTable {
     #[inline]
-    pub(crate) fn find(&self, request: &Request) -> Option<usize> {
-        if self.arrivals.is_empty() {
-            return None;
-        }
-        self.by_sender.get(&(request.source, request.message)).copied()
-    }
-
-    #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.arrivals.len() >= table::MESSAGES.info().entries
     }
@@ -61,6 +53,23 @@ impl MessageTable {
 }
 
 impl Nic {
+    /// The remembered message that a packet belongs to. A sender that was reset uses its tags
+    /// again, so a first packet ends the old message, unless it is the one that was told to wait.
+    #[inline]
+    pub(crate) fn message_continued_by(&mut self, request: &Request) -> Option<usize> {
+        let messages = &self.blocks.messages;
+        if messages.arrivals.is_empty() {
+            return None;
+        }
+        let index = *messages.by_sender.get(&(request.source, request.message))?;
+        let (arrival, first) = &messages.arrivals[index];
+        if request.message_offset == 0 && (arrival.next_offset != 0 || first != request) {
+            self.end_message(index, ReturnCode::CONN_CLOSED);
+            return None;
+        }
+        Some(index)
+    }
+
     pub(crate) fn remember_message(&mut self, arrival: Arrival, request: &Request) {
         let messages = &mut self.blocks.messages;
         let index = messages.arrivals.insert((arrival, *request));
