@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod card;
+mod hesitation;
 mod in_process;
 mod virtual_fabric;
 

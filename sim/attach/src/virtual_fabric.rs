@@ -9,12 +9,14 @@ use std::time::Duration;
 use huygens_bus::{Bus, BusError, Network, Route, Scheduler, Signal, Timestamp, lock};
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::switch::{Crossing, Switch};
+use huygens_sim_fabric::{Cable, Departure, Request};
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::Nic;
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
 use crate::card::{Card, Slot, Wiring};
+use crate::hesitation::Hesitation;
 
 /// The furthest that one poll moves the clock, since the poller's own deadline is not known.
 const LONGEST_POLL: Duration = Duration::from_micros(100);
@@ -37,6 +39,7 @@ struct World {
 struct SwitchPort {
     switch: Arc<Mutex<Switch>>,
     node: NodeId,
+    hesitation: Option<Hesitation>,
 }
 
 #[derive(Debug)]
@@ -64,7 +67,8 @@ impl VirtualFabric {
         if !lock(&self.0.switch).plug(node) {
             return Err(BusError::NodeIdInUse(node));
         }
-        let slot = Slot::new(chip, SwitchPort { switch: Arc::clone(&self.0.switch), node })?;
+        let port = SwitchPort { switch: Arc::clone(&self.0.switch), node, hesitation: None };
+        let slot = Slot::new(chip, port)?;
         let mut slots = lock(&self.0.slots);
         slots.retain(|slot| slot.strong_count() > 0);
         slots.push(Arc::downgrade(&slot));
@@ -80,6 +84,26 @@ impl VirtualFabric {
     pub fn run_for(&self, duration: Duration) {
         let deadline = self.now() + duration;
         while self.0.turn(deadline) || self.now() < deadline {}
+    }
+
+    /// Makes the host of `node` answer "not yet" to this share of its NIC's DMA, picked by seed.
+    /// At 100 percent the NIC stands still, and packets wait at its port.
+    pub fn set_hesitation(&self, node: NodeId, percent: u32) {
+        let seed = lock(&self.0.random).next_u64();
+        for slot in self.0.slots() {
+            let port = &mut lock(&slot.machine).wiring;
+            if port.node == node {
+                port.hesitation = (percent > 0).then(|| Hesitation::new(percent, seed));
+            }
+        }
+    }
+
+    /// Sends any request to `node`, as if from the port of the request's `source`.
+    pub fn inject(&self, node: NodeId, request: &Request, payload: &[u8]) -> Departure {
+        lock(&self.0.switch).port(request.source).send(node, payload.len(), |room| {
+            room.copy_from(payload);
+            Some(*request)
+        })
     }
 
     /// Starts keeping a copy of every packet.
@@ -98,10 +122,14 @@ impl World {
         lock(&self.switch).now()
     }
 
+    fn slots(&self) -> Vec<Arc<Slot<SwitchPort>>> {
+        lock(&self.slots).iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// Steps every node, and says whether any had work. If none had, moves the clock, but not
     /// beyond `limit`.
     fn turn(&self, limit: Timestamp) -> bool {
-        let slots: Vec<_> = lock(&self.slots).iter().filter_map(Weak::upgrade).collect();
+        let slots = self.slots();
         let mut worked = false;
         for slot in &slots {
             worked |= step(slot);
@@ -127,7 +155,11 @@ impl Wiring for SwitchPort {
     fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool {
         let mut switch = lock(&self.switch);
         nic.set_time(switch.now());
-        nic.step(host, &mut switch.port(self.node))
+        let mut cable = switch.port(self.node);
+        match &mut self.hesitation {
+            Some(hesitation) => hesitation.step(nic, host, &mut cable),
+            None => nic.step(host, &mut cable),
+        }
     }
 }
 
