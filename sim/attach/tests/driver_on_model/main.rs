@@ -1,0 +1,22 @@
+//! The real driver against the model, on a virtual clock.
+
+#![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
+
+mod atomics;
+mod bad_commands;
+mod event_queues;
+mod examples;
+mod exhaustion;
+mod failing_device;
+mod initialisation;
+mod matching;
+mod noise;
+mod refusals;
+mod registers;
+mod rig;
+mod taps;
+mod teardown;
+mod timeouts;
+mod transfers;
+mod translation;
+mod waiting;
