@@ -139,7 +139,7 @@ impl Portal {
     }
 
     /// Stops the messages that matched an entry before it was unlinked and are still arriving.
-    /// Unlinking alone lets them go on landing.
+    /// Unlinking alone lets them go on landing. Once this returns, none of their data moves.
     ///
     /// # Errors
     /// If the device does not answer.
@@ -148,8 +148,8 @@ impl Portal {
         hardware.check_usable()?;
         let cancel = Cancel::new().with_ptl_vld(true).with_ptl_list(list);
         hardware
-            .cancel_messages(self.id(), cancel.with_buffer_vld(true).with_buffer_idx(buffer))
-            .map(drop)
+            .cancel_messages(self.id(), cancel.with_buffer_vld(true).with_buffer_idx(buffer))?;
+        hardware.wait_for_inbound()
     }
 }
 

@@ -3,7 +3,6 @@
 //! There is no phase bit: the reader zeroes what it has read, and an event is there when both its
 //! size and its return code are non-zero.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use huygens_bus::{Memory, PAGE_BYTES};
@@ -12,7 +11,7 @@ use huygens_cassini::csr::management;
 use huygens_cassini::event::{
     self, BLOCK_WORDS, Event, EventHeader, EventQueueStatus, FIRST_BLOCK, RESERVED_BLOCKS,
 };
-use huygens_cassini::{EventSize, Layout, ReturnCode};
+use huygens_cassini::{EventSize, EventType, Layout, ReturnCode};
 
 use super::Doorbell;
 use crate::Error;
@@ -70,25 +69,13 @@ impl EventRing {
     /// If it is not a valid event. It is skipped.
     #[inline]
     pub fn take(&mut self) -> Result<Option<Event>, Error> {
-        // The bound stops a device that keeps writing padding.
-        for _ in 0..self.memory.len() {
-            let Some(slot) = self.complete_event() else { break };
-            let mut words = [0; BLOCK_WORDS];
-            for (value, word) in words.iter_mut().zip(slot) {
-                *value = word.load(Relaxed);
-                word.store(0, Relaxed);
-            }
-            let length = slot.len();
-            self.unacknowledged += usize::from(self.read.is_multiple_of(BLOCK_WORDS));
-            self.read += length;
-            if self.read * 8 == self.memory.len() {
-                self.read = FIRST_WORD;
-            }
-            if let Some(event) = Event::parse(&words[..length])? {
-                return Ok(Some(event));
-            }
+        let Some(length) = self.skip_to_event() else { return Ok(None) };
+        let mut words = [0; BLOCK_WORDS];
+        for (value, word) in words.iter_mut().zip(&self.memory.words()[self.read..][..length]) {
+            *value = word.load(Relaxed);
         }
-        Ok(None)
+        self.consume(length);
+        Ok(Event::parse(&words)?)
     }
 
     /// Gives the whole blocks that have been read back to the NIC. The doorbell orders the
@@ -107,7 +94,7 @@ impl EventRing {
         self.acknowledge();
         // Once this read returns, the store has arrived, and so has every event written before.
         self.doorbell.bar.read(management::REVISION.offset());
-        self.complete_event().is_none()
+        self.skip_to_event().is_none()
     }
 
     /// Asks for no more interrupts.
@@ -143,18 +130,40 @@ impl EventRing {
         status.unackd_dropped_event()
     }
 
+    /// Consumes any padding, and gives the length in words of the complete event that follows.
     #[inline]
-    fn complete_event(&self) -> Option<&[AtomicU64]> {
-        let words = &self.memory.words()[self.read..];
-        let size = EventHeader::from_second_word(words[1].load(Acquire)).size;
-        if size == EventSize::NO_EVENT {
-            return None;
+    fn skip_to_event(&mut self) -> Option<usize> {
+        // The bound stops a device that keeps writing padding.
+        for _ in 0..self.memory.len() {
+            let words = &self.memory.words()[self.read..];
+            let header = EventHeader::from_second_word(words[1].load(Acquire));
+            if header.size == EventSize::NO_EVENT {
+                break;
+            }
+            // A size that breaks the alignment is a broken device's, and must not cross the block.
+            let length = header.size.words().min(1 << self.read.trailing_zeros().min(3));
+            // The acquire pairs with the NIC's write of the last word, and makes the rest valid.
+            if event::return_code_in(words[length - 1].load(Acquire)) == ReturnCode::NO_EVENT {
+                break;
+            }
+            if header.event_type != EventType::NULL_EVENT {
+                return Some(length);
+            }
+            self.consume(length);
         }
-        // A size that breaks the alignment is a broken device's, and must not cross the block.
-        let event = &words[..size.words().min(1 << self.read.trailing_zeros().min(3))];
-        // The acquire pairs with the NIC's write of the last word, and makes the rest valid.
-        let code = event::return_code_in(event[event.len() - 1].load(Acquire));
-        (code != ReturnCode::NO_EVENT).then_some(event)
+        None
+    }
+
+    #[inline]
+    fn consume(&mut self, length: usize) {
+        for word in &self.memory.words()[self.read..][..length] {
+            word.store(0, Relaxed);
+        }
+        self.unacknowledged += usize::from(self.read.is_multiple_of(BLOCK_WORDS));
+        self.read += length;
+        if self.read * 8 == self.memory.len() {
+            self.read = FIRST_WORD;
+        }
     }
 
     /// Puts the ring in the state that a test vector starts from.

@@ -51,7 +51,9 @@ impl Endpoint {
     /// # Errors
     /// As for [`Self::wait_descriptor`].
     pub fn prepare_to_sleep(&mut self) -> Result<bool, Error> {
-        let may_sleep = self.arm()? && self.ready.is_empty();
+        self.domain.check_process()?;
+        self.collect()?;
+        let may_sleep = self.ready.is_empty() && self.arm()?;
         if may_sleep {
             self.domain.0.bus.scheduler.hand_over();
         }

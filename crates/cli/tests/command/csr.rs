@@ -1,0 +1,124 @@
+//! `huygens csr`.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::{assert_bad_input, huygens, json, text};
+
+const EXTRA_DEFINITIONS: &str = r#"{
+    "c_made_up": {"__offset": 268468224, "__size": 16, "__entries": 2, "across": [60, 8, "SRW HRO", 0]}
+}"#;
+
+#[test]
+fn the_list_gives_offsets_in_the_bar_and_fields() {
+    let list = json(&["csr", "list"]);
+    let revision = list
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|register| register["name"] == "c_mb_sts_rev")
+        .unwrap();
+    assert_eq!(
+        (&revision["offset"], &revision["fields"]["vendor_id"]),
+        (&json!(0x5000_4008), &json!([32, 16]))
+    );
+    assert!(text(&["csr", "list"]).contains("0x48010000  c_atu_cfg_ac_table[1024]\n"));
+}
+
+#[test]
+fn a_read_sees_the_nic_before_or_after_initialisation() {
+    assert!(
+        text(&["csr", "read", "C_MB_STS_REV"])
+            .starts_with("c_mb_sts_rev at 0x50004008 = 0x000017db05010002\n")
+    );
+    assert_eq!(json(&["csr", "read", "c_lpe_cfg_initiator_ctrl"])["fields"]["pid_bits"], 8);
+    assert_eq!(
+        json(&["csr", "read", "c_lpe_cfg_initiator_ctrl", "--init"])["fields"]["pid_bits"],
+        9
+    );
+    let context = json(&["csr", "--init", "read", "c_atu_cfg_ac_table[1023]"]);
+    assert_eq!(
+        context["words"],
+        json!([0, 0x01ff_ffff_ffff_f000_u64, 0, 0xe000_0000_0000_0000_u64])
+    );
+}
+
+#[test]
+fn a_write_is_read_back_as_the_access_types_leave_it() {
+    assert_eq!(
+        json(&["csr", "write", "c_mb_dbg_scratch[7]", "0xdead_beef"])["fields"]["scratch"],
+        0xdead_beef_u32
+    );
+    assert_eq!(json(&["csr", "write", "c_mb_sts_rev", "0"])["fields"]["vendor_id"], 0x17db);
+    let timing =
+        json(&["csr", "write", "c_pct_cfg_timing", "spt_timeout_epoch_sel=30,stall_ctr=1"]);
+    let fields = ["spt_timeout_epoch_sel", "stall_ctr", "tct_timeout_epoch_sel"]
+        .map(|name| &timing["fields"][name]);
+    assert_eq!(fields, [30, 1, 24]);
+}
+
+#[test]
+fn a_dump_reads_nothing_that_raises_an_error_flag() {
+    for options in [&["csr", "dump"][..], &["csr", "dump", "--init"]] {
+        let dump = json(options);
+        let named = |part: &'static str| {
+            dump.as_array()
+                .unwrap()
+                .iter()
+                .filter(move |run| run["name"].as_str().unwrap().contains(part))
+        };
+        assert!(
+            named("_err_flg").count() > 20
+                && named("_err_flg").all(|flags| flags["words"] == json!([0]))
+        );
+        assert_eq!(named("_dbg_").count() + named("c2_").count(), 0);
+        assert_eq!(
+            named("c_cq_txq_rdptr_table").map(|run| &run["count"]).collect::<Vec<_>>(),
+            [1024]
+        );
+        assert_eq!(named("c_atu_cfg_ac_table").count() > 0, options.contains(&"--init"));
+    }
+}
+
+#[test]
+fn a_definitions_file_adds_registers() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    fs::write(path, format!("\u{feff}{}", EXTRA_DEFINITIONS.replace('\n', "\r\n"))).unwrap();
+    let added = json(&["csr", "read", "c_made_up[1]", "--defs", path]);
+    assert_eq!(
+        (&added["offset"], &added["fields"]),
+        (&json!(0x5000_8010), &json!({ "across": 0 }))
+    );
+    let count = |arguments: &[&str]| json(arguments).as_array().unwrap().len();
+    assert_eq!(count(&["csr", "list", "--defs", path]), count(&["csr", "list"]) + 1);
+
+    for (contents, advice) in [
+        ("[]".into(), "csr_defs.json"),
+        (
+            EXTRA_DEFINITIONS.replace("\"__entries\": 2", "\"__entries\": 999999999999"),
+            "\"c_made_up\" is not a register",
+        ),
+        (EXTRA_DEFINITIONS.replace("[60, 8", "[125, 8"), "fields that fit"),
+    ] {
+        fs::write(path, contents).unwrap();
+        assert_bad_input(&mut huygens(&["csr", "list", "--defs", path]), advice);
+    }
+}
+
+#[test]
+fn wrong_names_and_values_say_what_would_be_right() {
+    for (arguments, advice) in [
+        (&["read", "c_mb_sts_revision"][..], "the nearest is c_mb_sts_rev"),
+        (&["read", "c_mb_dbg_scratch[8]"], "entries 0 to 7"),
+        (&["read", "c2_lpe_cfg_match_sel"], "Cassini 1"),
+        (&["write", "c_mb_dbg_scratch", "0x1_0000_0000_0000_0000"], "64 bits"),
+        (&["write", "c_mb_dbg_scratch", "beef"], "in hex after 0x"),
+        (&["write", "c_pct_cfg_timing", "stall_ctr=32"], "5 bits of stall_ctr"),
+        (&["write", "c_pct_cfg_timing", "stall=1"], "it has stall_ctr, "),
+        (&["list", "--defs", "/nonexistent"], "\"/nonexistent\""),
+    ] {
+        assert_bad_input(&mut huygens(&[&["csr"], arguments].concat()), advice);
+    }
+}
