@@ -9,7 +9,7 @@ use std::time::Duration;
 use huygens_bus::{Bus, BusError, Network, Route, Scheduler, Signal, Timestamp, lock};
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::switch::{Crossing, Switch};
-use huygens_sim_fabric::{Cable, Departure, Request};
+use huygens_sim_fabric::{Cable, Departure, Filling, Request};
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::Nic;
 use rand::rngs::ChaCha8Rng;
@@ -100,10 +100,16 @@ impl VirtualFabric {
 
     /// Sends any request to `node`, as if from the port of the request's `source`.
     pub fn inject(&self, node: NodeId, request: &Request, payload: &[u8]) -> Departure {
-        lock(&self.0.switch).port(request.source).send(node, payload.len(), |room| {
+        lock(&self.0.switch).port(request.source).send(node, request, |room| {
             room.copy_from(payload);
-            Some(*request)
+            Filling::Done
         })
+    }
+
+    /// Lets packets travel in bursts of up to this many, as they do on shared memory. At first
+    /// each travels alone.
+    pub fn set_burst_packets(&self, packets: u8) {
+        lock(&self.0.switch).set_burst_packets(packets);
     }
 
     /// Starts keeping a copy of every packet.

@@ -9,13 +9,15 @@ use crate::{Request, Response};
 ///
 /// Payloads are lent in place, so that a NIC can move them by DMA with no copy in between.
 pub trait Cable {
-    /// Sends one request to `node`. If there is room, `build` gets the space for a payload of
-    /// `payload_bytes`, at most 2 KiB, and gives the header, or `None` to send nothing after all.
+    /// The most packets that it carries as one burst.
+    fn burst_packets(&self) -> u8;
+
+    /// Sends `request` to `node`. If there is room, `fill` gets the space for the payload.
     fn send(
         &mut self,
         node: NodeId,
-        payload_bytes: usize,
-        build: impl FnOnce(VolatileSlice<'_>) -> Option<Request>,
+        request: &Request,
+        fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure;
 
     /// Makes sure that the requests sent so far get noticed.
@@ -25,12 +27,23 @@ pub trait Cable {
     fn receive(&mut self, receiver: &mut impl Receiver) -> bool;
 }
 
+/// How the filling of a payload went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filling {
+    /// It is in place.
+    Done,
+    /// It cannot be read. Send the request [without it](Request::without_source).
+    Failed,
+    /// It cannot be read yet. Send nothing.
+    Later,
+}
+
 /// What became of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Departure {
     /// It is on its way.
     Sent,
-    /// `build` gave nothing.
+    /// Its payload could not be read yet.
     Withheld,
     /// There is no room yet.
     Blocked,

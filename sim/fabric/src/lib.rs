@@ -8,5 +8,5 @@ mod packet;
 pub mod shared_memory;
 pub mod switch;
 
-pub use cable::{Cable, Departure, Receiver, Reception};
-pub use packet::{MessageTag, PacketTag, Request, RequestKind, Response};
+pub use cable::{Cable, Departure, Filling, Receiver, Reception};
+pub use packet::{MAX_BURST_PACKETS, MessageTag, PacketTag, Request, RequestKind, Response};

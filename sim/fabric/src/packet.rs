@@ -38,13 +38,13 @@ impl PacketTag {
 
 /// Groups the packets of one message among those from one NIC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct MessageTag(u32);
+pub struct MessageTag(u16);
 
 impl MessageTag {
     /// The tag for the next message.
     #[must_use]
     pub const fn next(self) -> Self {
-        Self((self.0 + 1) % (1 << SenderWord::MESSAGE_BITS))
+        Self(self.0.wrapping_add(1))
     }
 }
 
@@ -73,7 +73,11 @@ impl RequestKind {
     }
 }
 
-/// The header of a request packet.
+/// The most packets in a burst.
+pub const MAX_BURST_PACKETS: u8 = 16;
+
+/// The header of a request packet, or of a *burst*: consecutive packets of one message that
+/// travel, and are answered, together. A burst lets a cable move them with one copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     /// Echoed in the response.
@@ -98,6 +102,8 @@ pub struct Request {
     pub message_bytes: u32,
     /// Where in the message this packet starts.
     pub message_offset: u32,
+    /// How many packets it stands for, from 1 to [`MAX_BURST_PACKETS`].
+    pub packets: u8,
     /// The size of the payload.
     pub payload_bytes: u16,
     /// Where in the list entry the message starts.
@@ -121,31 +127,41 @@ pub struct Response {
     pub code: ReturnCode,
     /// The list on which the request matched.
     pub list: PortalList,
-    /// How many of the packet's bytes were written or read.
+    /// How many of the request's bytes were written or read.
     pub accepted_bytes: u16,
     /// The size of the payload.
     pub payload_bytes: u16,
 }
 
 impl Request {
-    /// How many bytes of the message this packet covers.
+    /// How many bytes of the message it covers.
     #[inline]
-    pub fn packet_bytes(&self) -> usize {
-        (self.message_bytes.saturating_sub(self.message_offset) as usize).min(PACKET_PAYLOAD_BYTES)
+    pub fn covered_bytes(&self) -> usize {
+        self.remaining_bytes().min(usize::from(self.packets) * PACKET_PAYLOAD_BYTES)
     }
 
-    /// Whether the message ends with this packet.
+    /// How many bytes of the message lie at and after its start.
+    #[inline]
+    pub fn remaining_bytes(&self) -> usize {
+        self.message_bytes.saturating_sub(self.message_offset) as usize
+    }
+
+    /// Whether the message ends with it.
     #[inline]
     pub fn is_last(&self) -> bool {
-        self.source_error
-            || self.message_bytes.saturating_sub(self.message_offset) as usize
-                <= PACKET_PAYLOAD_BYTES
+        self.source_error || self.covered_bytes() == self.remaining_bytes()
+    }
+
+    /// The request that tells the target that the sender could not read its buffer.
+    #[must_use]
+    pub fn without_source(self) -> Self {
+        Self { source_error: true, payload_bytes: 0, ..self }
     }
 
     /// The most data that its response can carry.
     #[inline]
     pub fn reply_bytes(&self) -> usize {
-        if self.kind.fetches() { self.packet_bytes() } else { 0 }
+        if self.kind.fetches() { self.covered_bytes() } else { 0 }
     }
 }
 
@@ -155,15 +171,14 @@ pub(crate) const CABLE_BITS: u64 = 0xff;
 #[bitfield(u64)]
 struct RequestWord {
     __: u8,
-    #[bits(12)]
     payload_bytes: u16,
     #[bits(2)]
     kind: u8,
     restricted: bool,
     flush: bool,
     source_error: bool,
-    #[bits(7)]
-    index_extension: u8,
+    #[bits(3)]
+    __: u8,
     #[bits(32)]
     tag: PacketTag,
 }
@@ -185,24 +200,23 @@ struct SenderWord {
     source: u32,
     #[bits(3)]
     comparison: u8,
-    #[bits(25)]
-    message: u32,
+    #[bits(5)]
+    index_extension: u8,
+    #[bits(4)]
+    more_packets: u8,
+    message: u16,
 }
 
 #[bitfield(u64)]
 struct ResponseWord {
     __: u8,
-    #[bits(12)]
     payload_bytes: u16,
-    #[bits(6)]
+    accepted_bytes: u16,
     code: u8,
-    #[bits(2)]
     list: u8,
     is_answer: bool,
-    #[bits(3)]
+    #[bits(7)]
     __: u8,
-    #[bits(32)]
-    tag: PacketTag,
 }
 
 impl Request {
@@ -219,7 +233,6 @@ impl Request {
                 .with_restricted(self.restricted)
                 .with_flush(self.flush)
                 .with_source_error(self.source_error)
-                .with_index_extension(self.destination.index_extension)
                 .with_tag(self.tag)
                 .into_bits(),
             pair(self.destination.address.into_bits(), self.initiator.0),
@@ -235,6 +248,8 @@ impl Request {
                 .with_network(self.network.get())
                 .with_source(self.source.get())
                 .with_comparison(self.function.comparison.0)
+                .with_index_extension(self.destination.index_extension)
+                .with_more_packets(self.packets.wrapping_sub(1) % MAX_BURST_PACKETS)
                 .with_message(self.message.0)
                 .into_bits(),
         ]
@@ -252,7 +267,7 @@ impl Request {
             network: VirtualNetworkId::wrapping(sender.network().into()),
             destination: Destination {
                 address: FabricAddress::from_bits(addresses as u32),
-                index_extension: first.index_extension() % 32,
+                index_extension: sender.index_extension(),
             },
             kind: match first.kind() {
                 0 => RequestKind::Put,
@@ -266,6 +281,7 @@ impl Request {
             message: MessageTag(sender.message()),
             message_bytes: sizes as u32,
             message_offset: (sizes >> 32) as u32,
+            packets: sender.more_packets() + 1,
             payload_bytes: first.payload_bytes(),
             remote_offset: offset.remote_offset(),
             initiator: MatchId((addresses >> 32) as u32),
@@ -292,18 +308,18 @@ impl Response {
             .with_payload_bytes(response.payload_bytes)
             .with_code(response.code.0)
             .with_list(response.list.0)
-            .with_tag(response.tag);
-        [first.into_bits(), response.accepted_bytes.into()]
+            .with_accepted_bytes(response.accepted_bytes);
+        [first.into_bits(), response.tag.into_bits().into()]
     }
 
     #[inline]
-    pub(crate) fn decode([first, accepted]: [u64; Self::WORDS]) -> Option<Self> {
+    pub(crate) fn decode([first, tag]: [u64; Self::WORDS]) -> Option<Self> {
         let first = ResponseWord::from_bits(first);
         first.is_answer().then(|| Self {
-            tag: first.tag(),
-            code: ReturnCode(first.code()),
-            list: PortalList(first.list()),
-            accepted_bytes: accepted as u16,
+            tag: PacketTag::from_bits(tag as u32),
+            code: ReturnCode(first.code() % 64),
+            list: PortalList(first.list() % 4),
+            accepted_bytes: first.accepted_bytes(),
             payload_bytes: first.payload_bytes(),
         })
     }

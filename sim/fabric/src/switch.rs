@@ -8,7 +8,7 @@ use huygens_cassini::NodeId;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::{Cable, Departure, Receiver, Reception, Request, Response};
+use crate::{Cable, Departure, Filling, MAX_BURST_PACKETS, Receiver, Reception, Request, Response};
 
 /// A packet takes between these to cross the switch.
 const LATENCY_NANOSECONDS: std::ops::Range<u64> = 600..1000;
@@ -49,13 +49,26 @@ pub struct Switch {
     random: ChaCha8Rng,
     ports: BTreeMap<NodeId, Queues>,
     trace: Option<Vec<Crossing>>,
+    burst_packets: u8,
 }
 
 impl Switch {
     /// A switch with nothing plugged in, at time zero.
     pub fn new(seed: u64) -> Self {
         let random = ChaCha8Rng::seed_from_u64(seed);
-        Self { now: Timestamp::default(), random, ports: BTreeMap::new(), trace: None }
+        Self {
+            now: Timestamp::default(),
+            random,
+            ports: BTreeMap::new(),
+            trace: None,
+            burst_packets: 1,
+        }
+    }
+
+    /// Lets packets travel in bursts of up to this many, as they do on shared memory. At first
+    /// each travels alone.
+    pub fn set_burst_packets(&mut self, packets: u8) {
+        self.burst_packets = packets.clamp(1, MAX_BURST_PACKETS);
     }
 
     /// Gives `node` a port. Returns false if it has one.
@@ -159,20 +172,26 @@ impl Port<'_> {
 }
 
 impl Cable for Port<'_> {
+    fn burst_packets(&self) -> u8 {
+        self.switch.burst_packets
+    }
+
     fn send(
         &mut self,
         node: NodeId,
-        payload_bytes: usize,
-        build: impl FnOnce(VolatileSlice<'_>) -> Option<Request>,
+        request: &Request,
+        fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure {
         match self.switch.ports.get(&node) {
             None => return Departure::Unroutable,
             Some([requests, _]) if requests.len() >= PORT_CAPACITY => return Departure::Blocked,
             Some(_) => {}
         }
-        let mut payload = vec![0; payload_bytes];
-        let Some(request) = build(payload.as_mut_slice().into()) else {
-            return Departure::Withheld;
+        let mut payload = vec![0; request.payload_bytes.into()];
+        let request = match fill(payload.as_mut_slice().into()) {
+            Filling::Done => *request,
+            Filling::Failed => request.without_source(),
+            Filling::Later => return Departure::Withheld,
         };
         payload.truncate(request.payload_bytes.into());
         // A switch port passes only what carries the address it was assigned.

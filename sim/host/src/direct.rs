@@ -22,15 +22,26 @@ pub struct DirectHost {
 struct AlignedWord([u8; 8]);
 
 impl DirectHost {
+    /// Calls `copy` with host memory and the matching part of `data`, once for each mapping.
     #[inline]
-    fn bytes(
+    fn for_each_mapping(
         &mut self,
-        address: BusAddress,
-        length: usize,
+        mut address: BusAddress,
+        mut data: VolatileSlice<'_>,
         access: DmaAccess,
-    ) -> Result<VolatileSlice<'_>, DmaError> {
-        let (memory, offset) = self.iommu.resolve(address, access).ok_or(DmaError::Refused)?;
-        memory.bytes(offset, length).ok_or(DmaError::Refused)
+        copy: impl Fn(VolatileSlice<'_>, VolatileSlice<'_>),
+    ) -> Result<(), DmaError> {
+        loop {
+            let (memory, offset) = self.iommu.resolve(address, access).ok_or(DmaError::Refused)?;
+            if let Some(target) = memory.bytes(offset, data.len()) {
+                copy(target, data);
+                return Ok(());
+            }
+            let length = memory.len() - offset;
+            let (head, tail) = data.split_at(length).map_err(|_| DmaError::Refused)?;
+            copy(memory.bytes(offset, length).ok_or(DmaError::Refused)?, head);
+            (address, data) = (address.offset(length as u64), tail);
+        }
     }
 
     #[inline]
@@ -48,23 +59,25 @@ impl DirectHost {
 impl Host for DirectHost {
     #[inline]
     fn read(&mut self, address: BusAddress, into: VolatileSlice<'_>) -> Result<(), DmaError> {
-        self.bytes(address, into.len(), DmaAccess::Read)?.copy_to_volatile_slice(into);
-        Ok(())
+        self.for_each_mapping(address, into, DmaAccess::Read, |memory, into| {
+            memory.copy_to_volatile_slice(into);
+        })
     }
 
     #[inline]
     fn write(&mut self, address: BusAddress, from: VolatileSlice<'_>) -> Result<(), DmaError> {
-        let target = self.bytes(address, from.len(), DmaAccess::ReadWrite)?;
         // Pairs with the acquire load of whoever watches this memory.
         fence(Release);
-        match AlignedWord([0; 8]).0.get_mut(..from.len()) {
-            Some(word) => {
-                from.copy_to(word);
-                target.copy_from(word);
+        self.for_each_mapping(address, from, DmaAccess::ReadWrite, |memory, from| {
+            let mut aligned = AlignedWord([0; 8]);
+            match aligned.0.get_mut(..from.len()) {
+                Some(word) => {
+                    from.copy_to(word);
+                    memory.copy_from(word);
+                }
+                None => from.copy_to_volatile_slice(memory),
             }
-            None => from.copy_to_volatile_slice(target),
-        }
-        Ok(())
+        })
     }
 
     #[inline]

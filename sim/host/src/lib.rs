@@ -19,9 +19,10 @@ pub enum DmaError {
     Refused,
 }
 
-/// The host as a NIC sees it. No access crosses a 4 KiB boundary, as on PCIe.
+/// The host as a NIC sees it.
 ///
-/// Writes become visible in the order in which they are made. One that fails changes nothing.
+/// A long access stands for the run of PCIe requests that would carry it, and may fail part of
+/// the way through. Writes become visible in the order in which they are made.
 #[expect(clippy::missing_errors_doc, reason = "`DmaError` lists them for every method")]
 pub trait Host {
     /// Fills `into` from host memory.

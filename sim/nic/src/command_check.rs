@@ -152,6 +152,7 @@ impl Nic {
             message: tag,
             message_bytes: command.request_len(),
             message_offset: 0,
+            packets: 1,
             payload_bytes: 0,
             remote_offset: command.remote_offset(),
             initiator: command.initiator(),

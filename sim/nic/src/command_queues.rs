@@ -166,9 +166,13 @@ impl Nic {
         host: &mut impl Host,
         cable: &mut impl Cable,
     ) -> bool {
-        if self.blocks.commands.active.is_empty() || !self.readiness().is_running {
-            return false;
-        }
+        !self.blocks.commands.active.is_empty()
+            && self.readiness().is_running
+            && self.run_active_queues(host, cable)
+    }
+
+    #[inline(never)]
+    fn run_active_queues(&mut self, host: &mut impl Host, cable: &mut impl Cable) -> bool {
         let mut worked = false;
         let mut active = std::mem::take(&mut self.blocks.commands.active);
         active.retain(|id| {

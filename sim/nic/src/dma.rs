@@ -1,12 +1,20 @@
 //! The PCIe interface: every access to host memory passes its checks.
 
-use huygens_bus::{PAGE_BYTES, VolatileSlice};
+use std::ops::Range;
+
+use huygens_bus::{BusAddress, PAGE_BYTES, VolatileSlice};
 use huygens_cassini::csr::errors::{self, ErrorFlag};
 use huygens_cassini::csr::management;
-use huygens_cassini::{ContextId, NicAddress, ReturnCode};
+use huygens_cassini::{ContextId, NicAddress, PACKET_PAYLOAD_BYTES, ReturnCode};
+use huygens_sim_fabric::MAX_BURST_PACKETS;
 use huygens_sim_host::{DmaError, Host};
+use smallvec::SmallVec;
 
 use crate::Nic;
+
+/// The most pages that a burst touches, rounded up to a size that `SmallVec` offers.
+const MAX_RUNS: usize =
+    (MAX_BURST_PACKETS as usize * PACKET_PAYLOAD_BYTES / PAGE_BYTES + 1).next_power_of_two();
 
 /// Why an access to host memory did not finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,8 +54,7 @@ impl Nic {
         Err(Fault::Failed(ReturnCode::PCIE_UNSUCCESS_CMPL))
     }
 
-    /// Moves at most a page of data between `data` and an address in `context`. It spans at most
-    /// two pages, and both are translated before either is touched.
+    /// Moves a packet's or a burst's data between `data` and an address in `context`.
     #[inline]
     pub(crate) fn transfer(
         &mut self,
@@ -60,21 +67,58 @@ impl Nic {
         if data.is_empty() {
             return Ok(());
         }
-        let first = self.translate(host, context, address, direction)?;
-        let in_first_page = PAGE_BYTES - address.0 as usize % PAGE_BYTES;
-        let mut pieces = [Some((first, data)), None];
-        if data.len() > in_first_page
-            && let Ok((head, tail)) = data.split_at(in_first_page)
-        {
-            let second =
-                self.translate(host, context, address.offset(in_first_page as u64), direction)?;
-            pieces = [Some((first, head)), Some((second, tail))];
+        let (start, contiguous) = self.translate(host, context, address, direction)?;
+        if contiguous >= data.len() as u64 {
+            return self.on_bus(context, errors::DATA_ACCESS_FAILED, || {
+                direction.access(host, start, data)
+            });
+        }
+        self.transfer_across_pages(host, context, address, direction, data)
+    }
+
+    /// Every page is translated before any is touched. Those that are neighbours on the bus are
+    /// then moved in one access.
+    #[inline(never)]
+    fn transfer_across_pages(
+        &mut self,
+        host: &mut impl Host,
+        context: ContextId,
+        address: NicAddress,
+        direction: Direction,
+        data: VolatileSlice<'_>,
+    ) -> Result<(), Fault> {
+        let mut runs = SmallVec::<[(BusAddress, Range<usize>); MAX_RUNS]>::new();
+        let mut done = 0;
+        while done < data.len() {
+            let (start, contiguous) =
+                self.translate(host, context, address.offset(done as u64), direction)?;
+            let end = data.len().min(done + contiguous as usize);
+            match runs.last_mut() {
+                Some((first, run)) if first.offset(run.len() as u64) == start => run.end = end,
+                _ => runs.push((start, done..end)),
+            }
+            done = end;
         }
         self.on_bus(context, errors::DATA_ACCESS_FAILED, || {
-            pieces.into_iter().flatten().try_for_each(|(address, piece)| match direction {
-                Direction::Read => host.read(address, piece),
-                Direction::Write => host.write(address, piece),
+            runs.into_iter().try_for_each(|(start, run)| {
+                let piece = data.subslice(run.start, run.len()).map_err(|_| DmaError::Refused)?;
+                direction.access(host, start, piece)
             })
         })
+    }
+}
+
+impl Direction {
+    #[inline]
+    fn access(
+        self,
+        host: &mut impl Host,
+        address: BusAddress,
+        data: VolatileSlice<'_>,
+    ) -> Result<(), DmaError> {
+        match self {
+            Self::Read => host.read(address, data),
+            Self::Write => host.write(address, data),
+        }
     }
 }

@@ -2,8 +2,6 @@
 //!
 //! A block is written at the end of the step that began it, which is the first legal moment.
 
-use std::collections::VecDeque;
-
 use huygens_cassini::csr::event_engine::{self as engine, QueueDescriptor, QueueInit};
 use huygens_cassini::csr::{errors, telemetry};
 use huygens_cassini::event::{
@@ -22,7 +20,7 @@ pub(crate) struct EventEngine {
     /// By queue, up to the highest one used.
     queues: Vec<Queue>,
     /// Blocks that have their place in a queue and wait to be written, oldest first.
-    pending: VecDeque<Block>,
+    pending: Vec<Block>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,27 +69,29 @@ impl EventEngine {
 }
 
 impl Block {
-    /// Adds an event at its alignment, if it fits.
+    #[inline]
+    fn starting_with(queue: EventQueueId, place: usize, event: &impl Layout) -> Self {
+        let mut words = [0; BLOCK_WORDS];
+        // Padding is aligned to its own size, like any event, and so gives way to one exactly.
+        event::write_padding(&mut words[2..4]);
+        event::write_padding(&mut words[4..]);
+        words[..event.words().len()].copy_from_slice(event.words());
+        Self { queue, place, words, used: event.words().len() }
+    }
+
+    /// Adds an event at its alignment, if it fits. What follows it stays padding.
     #[inline]
     fn append(&mut self, event: &[u64]) -> bool {
         let start = self.used.next_multiple_of(event.len());
         let fits = start + event.len() <= BLOCK_WORDS;
         if fits {
-            self.pad_to(start);
             self.used = start + event.len();
             self.words[start..self.used].copy_from_slice(event);
+            if self.used == BLOCK_WORDS - 2 {
+                event::write_padding(&mut self.words[BLOCK_WORDS - 2..]);
+            }
         }
         fits
-    }
-
-    /// Padding is aligned to its own size, like any event.
-    #[inline]
-    fn pad_to(&mut self, end: usize) {
-        while self.used < end {
-            let size = 1 << self.used.trailing_zeros();
-            event::write_padding(&mut self.words[self.used..self.used + size]);
-            self.used += size;
-        }
     }
 }
 
@@ -106,7 +106,7 @@ impl Nic {
         if !descriptor.eq_enable() {
             return self.raise(errors::EVENT_QUEUE_DISABLED);
         }
-        let open = self.blocks.events.pending.back_mut().filter(|block| block.queue == id);
+        let open = self.blocks.events.pending.last_mut().filter(|block| block.queue == id);
         if !open.is_some_and(|block| block.append(event.words())) {
             if self.free_blocks(id, &descriptor) == 0 {
                 return self.lose_event(id, &descriptor);
@@ -114,9 +114,7 @@ impl Nic {
             let queue = self.blocks.events.queue(id);
             let place = FIRST_BLOCK + queue.next;
             queue.next = if place + 1 < total_blocks(&descriptor) { queue.next + 1 } else { 0 };
-            let mut block = Block { queue: id, place, words: [0; BLOCK_WORDS], used: 0 };
-            block.append(event.words());
-            self.blocks.events.pending.push_back(block);
+            self.blocks.events.pending.push(Block::starting_with(id, place, event));
         }
         self.count(telemetry::EVENTS);
     }
@@ -174,21 +172,29 @@ impl Nic {
             .with_timestamp_ns_cpy(queue.losses);
         let words = std::array::from_fn(|word| status.words()[word]);
         events.pending.retain(|block| (block.queue, block.place) != (id, 0));
-        events.pending.push_back(Block { queue: id, place: 0, words, used: BLOCK_WORDS });
+        events.pending.push(Block { queue: id, place: 0, words, used: BLOCK_WORDS });
     }
 
     #[inline]
     pub(crate) fn write_events(&mut self, host: &mut impl Host) -> bool {
-        let mut worked = false;
-        while let Some(mut block) = self.blocks.events.pending.pop_front() {
-            block.pad_to(BLOCK_WORDS);
-            if self.write_block(host, &block) == Err(Fault::NotYet) {
-                self.blocks.events.pending.push_front(block);
+        !self.blocks.events.pending.is_empty() && self.write_pending_blocks(host)
+    }
+
+    #[inline(never)]
+    fn write_pending_blocks(&mut self, host: &mut impl Host) -> bool {
+        let mut pending = std::mem::take(&mut self.blocks.events.pending);
+        let mut written = 0;
+        for block in &mut pending {
+            // A block that has been offered to the host takes no more events.
+            block.used = BLOCK_WORDS;
+            if self.write_block(host, block) == Err(Fault::NotYet) {
                 break;
             }
-            worked = true;
+            written += 1;
         }
-        worked
+        pending.drain(..written);
+        self.blocks.events.pending = pending;
+        written > 0
     }
 
     #[inline]
@@ -199,7 +205,7 @@ impl Nic {
         }
         let (context, buffer) = (descriptor.acid(), descriptor.buffer_a_addr() << PAGE_SHIFT);
         let address = NicAddress(buffer).offset((block.place * BLOCK_BYTES) as u64);
-        let address = self.translate(host, context, address, Direction::Write)?;
+        let (address, _) = self.translate(host, context, address, Direction::Write)?;
         self.on_bus(context, errors::EVENT_WRITE_FAILED, || {
             host.write_words(address, &block.words)
         })?;

@@ -2,7 +2,7 @@
 
 use huygens_bus::VolatileSlice;
 use huygens_cassini::csr::{errors, inbound_engine, telemetry};
-use huygens_cassini::{NicAddress, PACKET_PAYLOAD_BYTES, PortalList, ReturnCode};
+use huygens_cassini::{NicAddress, PortalList, ReturnCode};
 use huygens_sim_fabric::{Reception, Request, RequestKind, Response};
 use huygens_sim_host::Host;
 
@@ -35,8 +35,8 @@ impl Nic {
             Err(Fault::Failed(code)) => (code, 0),
             Err(Fault::NotYet) => return Reception::Later,
         };
-        self.count(telemetry::PACKETS_RECEIVED);
-        self.count(telemetry::PACKETS_SENT);
+        self.count_packets(telemetry::PACKETS_RECEIVED, request.packets);
+        self.count_packets(telemetry::PACKETS_SENT, request.packets);
         let payload_bytes = if request.kind.fetches() { accepted_bytes } else { 0 };
         let list = PortalList::PRIORITY;
         Reception::Done(Some(Response {
@@ -79,7 +79,7 @@ impl Nic {
         }
         let is_waiting = outcome == Err(Fault::NotYet);
         if !is_waiting {
-            arrival.next_offset = arrival.next_offset.wrapping_add(PACKET_PAYLOAD_BYTES as u32);
+            arrival.next_offset = arrival.next_offset.wrapping_add(request.covered_bytes() as u32);
             arrival.is_awaiting_flush = false;
         }
         arrival.is_stale = false;
@@ -134,7 +134,7 @@ impl Nic {
         check_continuity(arrival, packet).map_err(Fault::Failed)?;
         let address = admission.start.offset(request.message_offset.into());
         let bytes = request
-            .packet_bytes()
+            .covered_bytes()
             .min(admission.bytes.saturating_sub(request.message_offset) as usize);
         if !arrival.is_awaiting_flush {
             let (direction, data) = match request.kind {
@@ -148,7 +148,7 @@ impl Nic {
                 arrival.old_value = self.apply_atomic(host, arrival, address, packet)?;
             }
             if direction == Direction::Write && bytes > 0 {
-                self.count(telemetry::HOST_WRITES);
+                self.count_packets(telemetry::HOST_WRITES, request.packets);
             }
         }
         if request.flush {
@@ -226,8 +226,8 @@ fn check_continuity(arrival: &Arrival, packet: Packet<'_>) -> Result<(), ReturnC
 fn expected_payload(request: &Request) -> usize {
     match request.kind {
         RequestKind::Get => 0,
-        RequestKind::Put => request.packet_bytes(),
-        _ => request.packet_bytes() << usize::from(request.function.has_second_operand()),
+        RequestKind::Put => request.covered_bytes(),
+        _ => request.covered_bytes() << usize::from(request.function.has_second_operand()),
     }
 }
 

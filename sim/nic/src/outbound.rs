@@ -4,7 +4,7 @@ use huygens_bus::VolatileSlice;
 use huygens_cassini::command::MAX_INLINE_RESTRICTED;
 use huygens_cassini::csr::telemetry;
 use huygens_cassini::{ContextId, MatchId, NicAddress, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode};
-use huygens_sim_fabric::{Cable, Departure, Request, RequestKind};
+use huygens_sim_fabric::{Cable, Departure, Filling, Request, RequestKind};
 use huygens_sim_host::Host;
 use smallvec::SmallVec;
 
@@ -87,7 +87,7 @@ impl Transmission {
 }
 
 impl Nic {
-    /// Sends the next packet of a queue's message.
+    /// Sends the next packet or burst of a queue's message.
     #[inline]
     pub(crate) fn send_packet(
         &mut self,
@@ -101,34 +101,36 @@ impl Nic {
             return Sending::Sent;
         }
         let Some(tag) = self.blocks.tracking.next_tag() else { return Sending::Waiting };
-        let mut request = packet_of(&message.next);
+        let (slot, offset) = (message.slot, message.next.message_offset);
+        let source = message.source.map(|source| source.offset(offset));
+        let sink = message.sink.map(|sink| sink.offset(offset));
+        let inline = &transmission.inline;
+        let mut request = message.next;
         request.tag = tag;
-        let source = message.source.map(|source| source.offset(message.next.message_offset));
+        cut_packets(&mut request, cable.burst_packets());
         let read_bytes = match (source, request.kind) {
             (None, _) => 0,
-            (_, RequestKind::Put) => request.packet_bytes(),
-            _ => request.packet_bytes().min(MAX_OPERAND_BYTES),
+            (_, RequestKind::Put) => request.covered_bytes(),
+            _ => request.covered_bytes().min(MAX_OPERAND_BYTES),
         };
-        let (node, inline) = (request.destination.address.node(), &transmission.inline);
-        let mut source_fault = None;
-        let departure = cable.send(node, read_bytes + inline.len(), |payload| {
+        request.payload_bytes = (read_bytes + inline.len()) as u16;
+        let (node, mut source_fault) = (request.destination.address.node(), None);
+        let departure = cable.send(node, &request, |payload| {
             match self.fill_payload(host, source, inline, payload) {
-                Ok(()) => request.payload_bytes = payload.len() as u16,
-                Err(Fault::NotYet) => return None,
+                Ok(()) => Filling::Done,
+                Err(Fault::NotYet) => Filling::Later,
                 Err(Fault::Failed(code)) => {
-                    (source_fault, request.source_error) = (Some(code), true);
+                    source_fault = Some(code);
+                    Filling::Failed
                 }
             }
-            Some(request)
         });
-        let (slot, sink) =
-            (message.slot, message.sink.map(|sink| sink.offset(message.next.message_offset)));
-        let is_last = message.next.is_last() || request.source_error;
+        let is_last =
+            request.covered_bytes() == message.next.remaining_bytes() || source_fault.is_some();
         // A packet that cannot leave is tracked as lost, and the rest of its message is not sent.
         let sweeps = match departure {
             Departure::Sent => {
-                message.next.message_offset =
-                    message.next.message_offset.saturating_add(PACKET_PAYLOAD_BYTES as u32);
+                message.next.message_offset += request.covered_bytes() as u32;
                 transmission.blocked.take_if(|&mut (blocked, _)| blocked == node);
                 0
             }
@@ -136,12 +138,13 @@ impl Nic {
             Departure::Blocked if transmission.has_stalled(node) => SWEEPS_TO_TIME_OUT - 1,
             Departure::Blocked | Departure::Withheld => return Sending::Waiting,
         };
-        self.count(telemetry::PACKETS_SENT);
-        self.count(if request.restricted {
+        let by_order = if request.restricted {
             telemetry::UNORDERED_REQUESTS
         } else {
             telemetry::ORDERED_REQUESTS
-        });
+        };
+        self.count_packets(telemetry::PACKETS_SENT, request.packets);
+        self.count_packets(by_order, request.packets);
         self.blocks.tracking.track(slot, &request, sink, sweeps);
         if is_last || departure != Departure::Sent {
             transmission.message = None;
@@ -177,21 +180,20 @@ impl Nic {
     }
 }
 
-/// The header as it goes on the wire. A restricted packet is a message of its own.
+/// Turns the header of what is left of a message into that of its next packet or burst. A
+/// restricted packet is a message of its own.
 #[inline]
-fn packet_of(next: &Request) -> Request {
-    let flush = next.flush && next.kind.writes();
-    if !next.restricted {
-        return Request { flush: flush && next.is_last(), ..*next };
+fn cut_packets(request: &mut Request, burst_packets: u8) {
+    request.flush &= request.kind.writes();
+    if request.restricted {
+        request.remote_offset += u64::from(request.message_offset);
+        (request.message_bytes, request.message_offset) = (request.covered_bytes() as u32, 0);
+        (request.initiator, request.match_bits, request.header_data) = (MatchId::default(), 0, 0);
+        return;
     }
-    Request {
-        flush,
-        remote_offset: next.remote_offset + u64::from(next.message_offset),
-        message_bytes: next.packet_bytes() as u32,
-        message_offset: 0,
-        initiator: MatchId::default(),
-        match_bits: 0,
-        header_data: 0,
-        ..*next
+    if matches!(request.kind, RequestKind::Put | RequestKind::Get) {
+        let packets = request.remaining_bytes().div_ceil(PACKET_PAYLOAD_BYTES);
+        request.packets = packets.clamp(1, burst_packets.into()) as u8;
     }
+    request.flush &= request.is_last();
 }

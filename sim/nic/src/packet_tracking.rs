@@ -61,6 +61,8 @@ struct Packet {
     /// Where its reply goes, and how long that may be.
     sink: Option<Buffer>,
     bytes: usize,
+    /// More than one for a burst, which has one slot and one fate.
+    packets: u8,
     is_ordered: bool,
     sweeps: u8,
     /// For a get that software is answering: the code of the first of its two answers.
@@ -106,7 +108,8 @@ impl PacketTracking {
             message,
             destination: request.destination.address,
             sink,
-            bytes: request.packet_bytes(),
+            bytes: request.covered_bytes(),
+            packets: request.packets,
             is_ordered: !request.restricted,
             sweeps,
             simulated_code: None,
@@ -198,8 +201,8 @@ impl Nic {
                 Err(Fault::Failed(code)) => failure = Some((code, false)),
             }
         }
-        self.count(telemetry::PACKETS_RECEIVED);
-        self.count(telemetry::RESPONSES);
+        self.count_packets(telemetry::PACKETS_RECEIVED, packet.packets);
+        self.count_packets(telemetry::RESPONSES, packet.packets);
         let message = &mut self.blocks.tracking.messages[packet.message.0];
         message.failure = message.failure.or(failure);
         message.accepted_bytes += if failure.is_none() { accepted as u32 } else { 0 };
@@ -290,7 +293,7 @@ impl Nic {
 
     /// The packet's table entries are filled in only now, when software has reason to read them.
     fn report_timeout(&mut self, slot: PacketSlot, packet: &Packet) {
-        self.count(telemetry::PACKET_TIMEOUTS);
+        self.count_packets(telemetry::PACKET_TIMEOUTS, packet.packets);
         let completion = self.blocks.tracking.messages[packet.message.0].completion;
         let entry = block::Packet::new()
             .with_req_order(packet.is_ordered)

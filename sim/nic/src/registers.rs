@@ -1,6 +1,6 @@
 //! The contents of the registers: reset values, access types, and which RAM has been written.
 //!
-//! Storage is sparse. A table holds words only up to the last one that was ever non-zero, so the
+//! Storage is sparse. A table holds entries only up to the last one that was ever non-zero, so the
 //! 150,000 stores of zeros that initialise a NIC allocate nothing.
 
 use std::collections::BTreeSet;
@@ -68,18 +68,17 @@ impl RegisterFile {
     /// Reads an entry as the hardware does.
     #[inline]
     pub(crate) fn get<L: Layout>(&self, register: Register<L>) -> L {
-        let table = &self.tables[register.index().get()];
-        let first = register.entry() * table.words_per_entry;
-        L::from_fn(|word| table.get(first + word))
+        let (table, first) = (&self.tables[register.index().get()], register.words_before());
+        table.words.get(first..first + L::INFO.words).map_or(L::ZERO, L::from_words)
     }
 
     /// Writes an entry as the hardware does, whatever its access types.
     #[inline]
     pub(crate) fn set<L: Layout>(&mut self, register: Register<L>, value: L) {
-        let table = &mut self.tables[register.index().get()];
-        let first = register.entry() * table.words_per_entry;
-        for (word, &value) in value.words().iter().enumerate() {
-            table.set(first + word, value);
+        let (table, first) = (&mut self.tables[register.index().get()], register.words_before());
+        match table.words.get_mut(first..first + L::INFO.words) {
+            Some(words) => words.copy_from_slice(value.words()),
+            None => table.grow(first, value.words()),
         }
     }
 
@@ -101,9 +100,12 @@ impl RegisterFile {
     }
 
     #[inline]
-    pub(crate) fn increment(&mut self, register: CatalogIndex, word: usize) {
+    pub(crate) fn add(&mut self, register: CatalogIndex, word: usize, amount: u64) {
         let table = &mut self.tables[register.get()];
-        table.set(word, table.get(word) + 1);
+        match table.words.get_mut(word) {
+            Some(count) => *count += amount,
+            None => table.grow(word, &[amount]),
+        }
     }
 
     pub(crate) fn clear(&mut self, table: CatalogIndex) {
@@ -209,19 +211,30 @@ impl Table {
     fn set(&mut self, position: usize, value: u64) {
         match self.words.get_mut(position) {
             Some(word) => *word = value,
-            None if value == 0 => {}
-            None => self.grow(position, value),
+            None => self.grow(position, &[value]),
         }
     }
 
+    /// Stores words that lie beyond the end, which moves by whole entries.
     #[cold]
-    fn grow(&mut self, position: usize, value: u64) {
-        self.words.resize(position, 0);
-        self.words.push(value);
+    fn grow(&mut self, first: usize, words: &[u64]) {
+        if words.iter().any(|&word| word != 0) {
+            self.words.resize((first + words.len()).next_multiple_of(self.words_per_entry), 0);
+            self.words[first..][..words.len()].copy_from_slice(words);
+        }
     }
 
     #[inline]
     fn mark_written(&mut self, first: usize, count: usize) {
+        if first <= self.written_below && self.written_ahead.is_empty() {
+            self.written_below = self.written_below.max(first + count);
+        } else {
+            self.mark_written_out_of_order(first, count);
+        }
+    }
+
+    #[cold]
+    fn mark_written_out_of_order(&mut self, first: usize, count: usize) {
         if first > self.written_below {
             self.written_ahead.extend(first..first + count);
             return;

@@ -11,7 +11,13 @@ use crate::registers::Location;
 impl Nic {
     #[inline]
     pub(crate) fn count(&mut self, counter: Counter) {
-        self.registers.increment(counter.register, counter.word);
+        self.count_packets(counter, 1);
+    }
+
+    /// A burst counts as all its packets.
+    #[inline]
+    pub(crate) fn count_packets(&mut self, counter: Counter, packets: u8) {
+        self.registers.add(counter.register, counter.word, packets.into());
     }
 
     /// Counters run all the time inside the model, but show nothing until they are enabled.

@@ -27,7 +27,7 @@ pub(crate) struct TranslationUnit {
 }
 
 impl Nic {
-    /// The bus address for an access that stays within 4 KiB.
+    /// The bus address, and how many bytes from there on are translated alike.
     #[inline]
     pub(crate) fn translate(
         &mut self,
@@ -35,7 +35,7 @@ impl Nic {
         context: ContextId,
         address: NicAddress,
         direction: Direction,
-    ) -> Result<BusAddress, Fault> {
+    ) -> Result<(BusAddress, u64), Fault> {
         let entry = self.registers.get(unit::CONTEXTS.at(context));
         if !entry.context_en() {
             return Err(self.translation_fault(ReturnCode::INVALID_AC));
@@ -45,7 +45,9 @@ impl Nic {
             return Err(self.translation_fault(ReturnCode::ADDR_OUT_OF_RANGE));
         }
         match entry.ta_mode() {
-            TranslationMode::PASSTHROUGH => return Ok(BusAddress(address.0)),
+            TranslationMode::PASSTHROUGH => {
+                return Ok((BusAddress(address.0), (entry.mem_size() << PAGE_SHIFT) - offset));
+            }
             TranslationMode::NTA => {}
             _ => return Err(self.translation_fault(ReturnCode::ATS_ERROR)),
         }
@@ -63,9 +65,11 @@ impl Nic {
         if !is_allowed {
             return Err(self.translation_fault(ReturnCode::PAGE_PERM_ERROR));
         }
-        Ok(page.bus_address.offset(address.0 & ((1 << page.shift) - 1)))
+        let within = address.0 & ((1 << page.shift) - 1);
+        Ok((page.bus_address.offset(within), (1 << page.shift) - within))
     }
 
+    #[cold]
     fn walk(
         &mut self,
         host: &mut impl Host,
@@ -159,9 +163,12 @@ impl Nic {
     #[inline]
     pub(crate) fn run_translation_commands(&mut self, host: &mut impl Host) -> bool {
         let unit = &self.blocks.translation;
-        if unit.commands.is_empty() && unit.inbound_wait.is_none() || !self.readiness().is_running {
-            return false;
-        }
+        let is_idle = unit.commands.is_empty() && unit.inbound_wait.is_none();
+        !is_idle && self.readiness().is_running && self.run_pending_commands(host)
+    }
+
+    #[cold]
+    fn run_pending_commands(&mut self, host: &mut impl Host) -> bool {
         let mut worked = false;
         while let Some(index) = self.blocks.translation.commands.clone().next()
             && self.run_translation_command(host, index)

@@ -75,6 +75,12 @@ impl Cluster {
         self.fabric.run_for(duration);
     }
 
+    /// Lets packets travel in bursts of up to this many, as they do on shared memory. At first
+    /// each travels alone, and so has its own place in a trace.
+    pub fn set_burst_packets(&self, packets: u8) {
+        self.fabric.set_burst_packets(packets);
+    }
+
     /// Starts keeping a copy of every packet.
     pub fn start_trace(&self) {
         self.fabric.start_trace();

@@ -56,12 +56,19 @@ impl RegisterInfo {
 pub struct Register<L> {
     index: CatalogIndex,
     entry: usize,
+    /// The size of the table's own layout, kept here so that it is a constant where it is used.
+    words_per_entry: usize,
     layout: PhantomData<L>,
 }
 
 impl<L: Layout> Register<L> {
     pub(super) const fn named(name: &str) -> Self {
-        Self { index: CatalogIndex::of(name), entry: 0, layout: PhantomData }
+        Self {
+            index: CatalogIndex::of(name),
+            entry: 0,
+            words_per_entry: L::INFO.words,
+            layout: PhantomData,
+        }
     }
 
     /// The entry of this table at `index`.
@@ -81,13 +88,20 @@ impl<L: Layout> Register<L> {
     /// The same register read through another layout, such as `u64` for its bare first word.
     #[inline]
     pub const fn viewed_as<Other: Layout>(self) -> Register<Other> {
-        Register { index: self.index, entry: self.entry, layout: PhantomData }
+        let Self { index, entry, words_per_entry, .. } = self;
+        Register { index, entry, words_per_entry, layout: PhantomData }
     }
 
     /// Which entry of its table this is.
     #[inline]
     pub const fn entry(self) -> usize {
         self.entry
+    }
+
+    /// How many words of its table come before it, leaving out any gaps between entries.
+    #[inline]
+    pub const fn words_before(self) -> usize {
+        self.entry * self.words_per_entry
     }
 
     /// The table's place in the catalog.

@@ -184,6 +184,7 @@ fn mutated_request(mut request: Request, random: &mut ChaCha8Rng) -> Request {
             6 => request.flush ^= true,
             7 => request.source_error ^= true,
             8 => request.payload_bytes = value as u16 % 2049,
+            9 if value.is_multiple_of(2) => request.packets = random.random_range(1..=16),
             9 => request.message = request.message.next(),
             10 => {
                 let kinds = [

@@ -9,12 +9,19 @@ use huygens_bus::{Memory, VolatileSlice};
 use huygens_cassini::NodeId;
 
 use super::bell::{BELL_BYTES, Bell};
-use super::ring::{Direction, Garbage, LINK_BYTES, Rings, SLOTS};
+use super::ring::{BURST_CELLS, Direction, Garbage, LINK_BYTES, Position, Rings, SLOTS};
 use super::socket::{Connection, Message, map_sealed, sealed_file};
-use crate::{Departure, Receiver, Reception, Request, Response};
+use crate::{Departure, Filling, Receiver, Reception, Request, Response};
 
 /// The most packets taken from one link before the others get a turn.
 const BATCH: u64 = 32;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Expected {
+    is_burst: bool,
+    /// The room that the target is given, which decides where a shorter reply lies too.
+    reply_bytes: u16,
+}
 
 #[derive(Debug)]
 pub(super) struct Link {
@@ -24,8 +31,10 @@ pub(super) struct Link {
     /// The peer and the rings. At the accepting end they come with the peer's hello.
     established: Option<(NodeId, Rings)>,
     peer_bell: Option<Bell>,
-    sent: u64,
-    received: u64,
+    sent: Position,
+    received: Position,
+    /// By slot, at the end that sends requests: what each expects of its response.
+    expected: Box<[Expected; SLOTS as usize]>,
     /// It is on the list of links that are polled.
     pub(super) is_hot: bool,
     /// It has carried a packet since the cable last looked for idle links.
@@ -59,8 +68,9 @@ impl Link {
             reads: Direction::Requests,
             established: None,
             peer_bell: None,
-            sent: 0,
-            received: 0,
+            sent: Position::default(),
+            received: Position::default(),
+            expected: Box::new([Expected::default(); SLOTS as usize]),
             is_hot: false,
             was_used: false,
             is_closing: false,
@@ -90,40 +100,49 @@ impl Link {
     #[inline]
     pub(super) fn send(
         &mut self,
-        payload_bytes: usize,
-        build: impl FnOnce(VolatileSlice<'_>) -> Option<Request>,
+        request: &Request,
+        fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure {
-        let Some((_, rings)) =
-            self.established.as_ref().filter(|_| self.sent - self.received < SLOTS)
-        else {
+        let (sent, received, is_burst) = (self.sent, self.received, request.packets > 1);
+        let has_room = sent.packets - received.packets < SLOTS
+            && sent.bursts - received.bursts + u64::from(is_burst) <= BURST_CELLS;
+        let Some((_, rings)) = self.established.as_ref().filter(|_| has_room) else {
             return Departure::Blocked;
         };
-        let payload = rings.payload(Direction::Requests, self.sent, Request::WORDS, payload_bytes);
-        let Some(request) = payload.ok().and_then(build) else { return Departure::Withheld };
-        rings.publish(Direction::Requests, self.sent, request.encode());
-        self.sent += 1;
+        let payload =
+            rings.payload(Direction::Requests, sent, is_burst, request.payload_bytes.into());
+        let header = match payload.map_or(Filling::Failed, fill) {
+            Filling::Done => request.encode(),
+            Filling::Failed => request.without_source().encode(),
+            Filling::Later => return Departure::Withheld,
+        };
+        rings.publish(Direction::Requests, sent.packets, header);
+        let reply_bytes = request.reply_bytes() as u16;
+        self.expected[(sent.packets % SLOTS) as usize] = Expected { is_burst, reply_bytes };
+        self.sent.advance(is_burst);
         self.was_used = true;
         Departure::Sent
     }
 
-    /// Delivers a batch of packets, and says whether there were any.
-    #[inline]
+    /// Delivers a batch of packets, and says whether there were any. It is kept out of line, so
+    /// that a poll that finds [nothing](Self::has_packet) stays short.
+    #[inline(never)]
     pub(super) fn receive(&mut self, receiver: &mut impl Receiver) -> Result<bool, Garbage> {
         let Some((peer, rings)) = &self.established else { return Ok(false) };
-        let start = self.received;
-        while self.received < start + BATCH {
-            let was_taken = match self.reads {
+        let start = self.received.packets;
+        while self.received.packets < start + BATCH {
+            let taken = match self.reads {
                 Direction::Requests => answer(*peer, rings, self.received, receiver)?,
+                Direction::Responses if self.received.packets == self.sent.packets => None,
                 Direction::Responses => {
-                    self.received < self.sent && collect(*peer, rings, self.received, receiver)?
+                    let expected = self.expected[(self.received.packets % SLOTS) as usize];
+                    collect(*peer, rings, self.received, expected, receiver)?
                 }
             };
-            if !was_taken {
-                break;
-            }
-            self.received += 1;
+            let Some(is_burst) = taken else { break };
+            self.received.advance(is_burst);
         }
-        if self.received == start {
+        if self.received.packets == start {
             return Ok(false);
         }
         self.was_used = true;
@@ -171,53 +190,54 @@ impl Link {
     }
 
     /// Whether `receive` would find something, garbage included.
+    #[inline]
     pub(super) fn has_packet(&self) -> bool {
-        let is_expected = self.reads == Direction::Requests || self.received < self.sent;
+        let is_expected =
+            self.reads == Direction::Requests || self.received.packets < self.sent.packets;
         let rings = self.established.as_ref().filter(|_| is_expected);
-        rings.is_some_and(|(_, rings)| rings.peek::<1>(self.reads, self.received) != Ok(None))
+        rings.is_some_and(|(_, rings)| {
+            rings.peek::<1>(self.reads, self.received.packets) != Ok(None)
+        })
     }
 }
 
+/// Answers the request at `position`, if there is one and it is taken. Says whether it was a burst.
 #[inline]
 fn answer(
     peer: NodeId,
     rings: &Rings,
-    number: u64,
+    position: Position,
     receiver: &mut impl Receiver,
-) -> Result<bool, Garbage> {
-    let Some(header) = rings.peek(Direction::Requests, number)? else { return Ok(false) };
+) -> Result<Option<bool>, Garbage> {
+    let Some(header) = rings.peek(Direction::Requests, position.packets)? else { return Ok(None) };
     let request = Request::decode(header);
-    let payload_bytes = request.payload_bytes.into();
-    let payload = rings.payload(Direction::Requests, number, Request::WORDS, payload_bytes)?;
-    let reply_at = |bytes| rings.payload(Direction::Responses, number, Response::WORDS, bytes);
-    let reply = reply_at(request.reply_bytes())?;
+    let is_burst = request.packets > 1;
+    let payload =
+        rings.payload(Direction::Requests, position, is_burst, request.payload_bytes.into())?;
+    let reply = rings.payload(Direction::Responses, position, is_burst, request.reply_bytes())?;
     // A switch port passes only what carries the address it was assigned.
     let reception = if request.source == peer {
         receiver.request(&request, payload, reply)
     } else {
         Reception::Done(None)
     };
-    let Reception::Done(response) = reception else { return Ok(false) };
-    if let Some(bytes) = response.map(|response| response.payload_bytes.into())
-        && bytes < reply.len()
-    {
-        // A reply that came out shorter may belong in the slot, and not in the cell.
-        reply.copy_to_volatile_slice(reply_at(bytes)?);
-    }
-    rings.publish(Direction::Responses, number, Response::encode(response.as_ref()));
-    Ok(true)
+    let Reception::Done(response) = reception else { return Ok(None) };
+    rings.publish(Direction::Responses, position.packets, Response::encode(response.as_ref()));
+    Ok(Some(is_burst))
 }
 
+/// Like [`answer`], for the response at `position`.
 #[inline]
 fn collect(
     peer: NodeId,
     rings: &Rings,
-    number: u64,
+    position: Position,
+    Expected { is_burst, reply_bytes }: Expected,
     receiver: &mut impl Receiver,
-) -> Result<bool, Garbage> {
-    let Some(header) = rings.peek(Direction::Responses, number)? else { return Ok(false) };
-    let Some(response) = Response::decode(header) else { return Ok(true) };
-    let bytes = response.payload_bytes.into();
-    let payload = rings.payload(Direction::Responses, number, Response::WORDS, bytes)?;
-    Ok(receiver.response(peer, &response, payload) == Reception::Done(()))
+) -> Result<Option<bool>, Garbage> {
+    let Some(header) = rings.peek(Direction::Responses, position.packets)? else { return Ok(None) };
+    let Some(response) = Response::decode(header) else { return Ok(Some(is_burst)) };
+    let room = rings.payload(Direction::Responses, position, is_burst, reply_bytes.into())?;
+    let payload = room.subslice(0, response.payload_bytes.into()).map_err(|_| Garbage)?;
+    Ok((receiver.response(peer, &response, payload) == Reception::Done(())).then_some(is_burst))
 }

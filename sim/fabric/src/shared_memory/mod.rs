@@ -27,7 +27,7 @@ use slab::Slab;
 pub use socket::FabricId;
 use socket::{Connection, Listener, sealed_file};
 
-use crate::{Cable, Departure, Receiver, Request};
+use crate::{Cable, Departure, Filling, MAX_BURST_PACKETS, Receiver, Request};
 
 /// An epoll token is a link's index, with this bit set for its peer's exit.
 const PEER_EXITED: u64 = 1 << 32;
@@ -253,19 +253,25 @@ impl SharedMemoryCable {
 }
 
 impl Cable for SharedMemoryCable {
+    /// Between cores that share no cache, copies of 32 KiB run four times as fast as those of 2.
+    #[inline]
+    fn burst_packets(&self) -> u8 {
+        MAX_BURST_PACKETS
+    }
+
     #[inline]
     fn send(
         &mut self,
         node: NodeId,
-        payload_bytes: usize,
-        build: impl FnOnce(VolatileSlice<'_>) -> Option<Request>,
+        request: &Request,
+        fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure {
         let index = match self.routes.get(&node).copied().map_or_else(|| self.open_link(node), Ok) {
             Ok(index) => index,
             Err(departure) => return departure,
         };
         self.heat(index);
-        let departure = self.links[index].send(payload_bytes, build);
+        let departure = self.links[index].send(request, fill);
         if departure == Departure::Sent && self.unannounced != Some(index) {
             self.finish_sending();
             self.unannounced = Some(index);
@@ -287,7 +293,7 @@ impl Cable for SharedMemoryCable {
         let mut position = 0;
         while let Some(&index) = self.hot.get(position) {
             let link = &mut self.links[index];
-            let outcome = link.receive(receiver);
+            let outcome = if link.has_packet() { link.receive(receiver) } else { Ok(false) };
             took_any |= outcome == Ok(true);
             if outcome.is_err() || link.is_closing && !link.has_packet() {
                 if outcome.is_err() {

@@ -5,7 +5,7 @@
 //! share, and a target always has room to answer.
 //!
 //! A slot is two cache lines: the header, then the payload if it is small. A larger payload goes
-//! in the slot's own cell. The header's first word carries a stamp that changes with every lap,
+//! in the slot's own cell, and a burst's in the next of a few large cells. The header's first word carries a stamp that changes with every lap,
 //! so a reader polls the slot itself, and a small packet costs one cache line.
 
 use std::num::NonZeroUsize;
@@ -16,11 +16,16 @@ use huygens_bus::{Memory, PAGE_BYTES, VolatileSlice};
 use huygens_cassini::PACKET_PAYLOAD_BYTES;
 
 use crate::packet::CABLE_BITS;
+use crate::{MAX_BURST_PACKETS, Request, Response};
 
 pub(super) const SLOTS: u64 = 128;
+/// Enough for both ends to be copying at once, and few enough to stay in a core's cache.
+pub(super) const BURST_CELLS: u64 = 8;
 const SLOT_BYTES: usize = 128;
+const BURST_BYTES: usize = MAX_BURST_PACKETS as usize * PACKET_PAYLOAD_BYTES;
 const CELLS_START: usize = SLOTS as usize * SLOT_BYTES;
-const RING_BYTES: usize = CELLS_START + SLOTS as usize * PACKET_PAYLOAD_BYTES;
+const BURST_CELLS_START: usize = CELLS_START + SLOTS as usize * PACKET_PAYLOAD_BYTES;
+const RING_BYTES: usize = BURST_CELLS_START + BURST_CELLS as usize * BURST_BYTES;
 /// A page for the two ends' parking words, then the rings.
 pub(super) const LINK_BYTES: NonZeroUsize = NonZeroUsize::new(PAGE_BYTES + 2 * RING_BYTES).unwrap();
 
@@ -33,6 +38,21 @@ pub(super) struct Garbage;
 pub(super) enum Direction {
     Requests,
     Responses,
+}
+
+/// How far a link has come. Both ends count alike, so no header says where its payload is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Position {
+    pub(super) packets: u64,
+    pub(super) bursts: u64,
+}
+
+impl Position {
+    #[inline]
+    pub(super) fn advance(&mut self, is_burst: bool) {
+        self.packets += 1;
+        self.bursts += u64::from(is_burst);
+    }
 }
 
 /// A link's memory, of [`LINK_BYTES`].
@@ -81,18 +101,25 @@ impl Rings {
         slot[0].store(header[0] | stamp(number), Release);
     }
 
-    /// Where a payload of `bytes` lies for packet `number`, whose header has `header_words`.
+    /// Where a payload of `bytes` lies for the packet or burst at `position`.
     #[inline]
     pub(super) fn payload(
         &self,
         direction: Direction,
-        number: u64,
-        header_words: usize,
+        position: Position,
+        is_burst: bool,
         bytes: usize,
     ) -> Result<VolatileSlice<'_>, Garbage> {
-        let index = (number % SLOTS) as usize;
+        let header_bytes = 8 * match direction {
+            Direction::Requests => Request::WORDS,
+            Direction::Responses => Response::WORDS,
+        };
+        let index = (position.packets % SLOTS) as usize;
         let offset = match bytes {
-            _ if 8 * header_words + bytes <= SLOT_BYTES => index * SLOT_BYTES + 8 * header_words,
+            ..=BURST_BYTES if is_burst => {
+                BURST_CELLS_START + (position.bursts % BURST_CELLS) as usize * BURST_BYTES
+            }
+            _ if header_bytes + bytes <= SLOT_BYTES => index * SLOT_BYTES + header_bytes,
             ..=PACKET_PAYLOAD_BYTES => CELLS_START + index * PACKET_PAYLOAD_BYTES,
             _ => return Err(Garbage),
         };

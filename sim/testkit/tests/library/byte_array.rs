@@ -127,6 +127,7 @@ fn step() -> impl Strategy<Value = Step> {
 
 fn check(seed: u64, chip: Chip, translation: Translation, steps: &[Step]) {
     let mut pair = Pair::with(seed, chip, &Domain::builder().translation(translation), BYTES);
+    pair.cluster.set_burst_packets([1, 3, 16][seed as usize % 3]);
     let (source_bytes, mut array) = (pattern(BYTES), vec![0; BYTES]);
     let source = pair.buffer(&source_bytes);
     let mut checks: BTreeMap<_, Check> = BTreeMap::new();
