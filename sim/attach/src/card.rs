@@ -152,9 +152,7 @@ impl<W: Wiring, Runtime: Debug + Send + Sync> Bar for Card<W, Runtime> {
     #[inline]
     fn write_all(&self, stores: &[(BarOffset, u64)]) {
         let Ok(mut machine) = self.slot.enter() else { return };
-        for &(offset, value) in stores {
-            machine.nic.write(offset, value);
-        }
+        machine.nic.write_all(stores);
         if stores.last().is_some_and(|(offset, _)| matches!(offset.window(), Window::Launch(..))) {
             self.slot.step(&mut machine);
         }

@@ -86,6 +86,44 @@ impl Nic {
         }
     }
 
+    /// Does the same as a [`Self::write`] of each store in turn, and is quicker at the long runs
+    /// of zeros that fill a table.
+    #[inline]
+    pub fn write_all(&mut self, mut stores: &[(BarOffset, u64)]) {
+        while let [(offset, value), rest @ ..] = stores {
+            let filled = if rest.is_empty() { None } else { self.absorb_fill(stores) };
+            stores = filled.map_or_else(
+                || {
+                    self.write(*offset, *value);
+                    rest
+                },
+                |count| &stores[count..],
+            );
+        }
+    }
+
+    /// Takes the leading stores that put zeros in consecutive entries that are zero already,
+    /// directly or through the shadow buffer, and says how many those were.
+    fn absorb_fill(&mut self, stores: &[(BarOffset, u64)]) -> Option<usize> {
+        let &(offset, value) = stores.first().filter(|_| self.config.decodes_memory())?;
+        let buffer = shared::shadow_buffer(offset);
+        let start = buffer.map_or(offset, |_| ShadowAction::from_words(&[value]).entry(offset));
+        let at = self.registers.locate(start)?;
+        let table = at.table.info();
+        let is_plain = ACTION_BY_TABLE[at.table.get()].is_none()
+            && buffer.map_or(table.layout.words == 1, |buffer| self.registers.is_clear(buffer));
+        let expected =
+            (at.entry..table.entries).map(|entry| table.entry_offset(entry)).map(|entry| {
+                buffer.map_or((entry, 0), |_| (offset, ShadowAction::writing(entry).words()[0]))
+            });
+        let count = expected
+            .zip(stores)
+            .take_while(|(expected, store)| is_plain && expected == *store)
+            .count();
+        self.readiness = None;
+        (count > 0 && self.registers.fill_untouched(at.table, at.entry, count)).then_some(count)
+    }
+
     #[inline]
     fn write_register(&mut self, offset: BarOffset, value: u64) {
         self.readiness = None;
@@ -116,24 +154,13 @@ impl Nic {
         }
     }
 
-    #[inline]
     fn run_shadow_action(&mut self, stored_at: BarOffset, action: ShadowAction) {
         let Some(buffer) = shared::shadow_buffer(stored_at) else { return };
         let Some(entry) = self.registers.locate(action.entry(stored_at)) else { return };
-        let is_plain_fill = action.write()
-            && ACTION_BY_TABLE[entry.table.get()].is_none()
-            && self.registers.is_clear(buffer)
-            && self.registers.store_zeros_quickly(entry.table, entry.entry);
-        if !is_plain_fill {
-            self.move_through_shadow(buffer, entry, action.write());
-        }
-    }
-
-    fn move_through_shadow(&mut self, buffer: CatalogIndex, entry: Location, is_write: bool) {
         for word in 0..entry.table.info().layout.words.min(buffer.info().layout.words) {
             let (in_buffer, in_entry) =
                 (Location { table: buffer, entry: 0, word }, Location { word, ..entry });
-            if is_write {
+            if action.write() {
                 self.store(in_entry, self.registers.word(in_buffer));
             } else {
                 let value = self.load(in_entry);

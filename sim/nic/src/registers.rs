@@ -155,14 +155,18 @@ impl RegisterFile {
         }
     }
 
-    /// Applies stores of zeros to a whole entry, if that is known to change no word.
-    #[inline]
-    pub(crate) fn store_zeros_quickly(&mut self, table: CatalogIndex, entry: usize) -> bool {
+    /// Applies stores of zeros to `count` whole entries, if that is known to change no word.
+    pub(crate) fn fill_untouched(
+        &mut self,
+        table: CatalogIndex,
+        entry: usize,
+        count: usize,
+    ) -> bool {
         let table = &mut self.tables[table.get()];
         let first = entry * table.words_per_entry;
         let is_untouched = first >= table.words.len();
         if is_untouched {
-            table.mark_written(first, table.words_per_entry);
+            table.mark_written(first, count * table.words_per_entry);
         }
         is_untouched
     }
