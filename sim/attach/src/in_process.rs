@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use huygens_bus::{
     Bus, BusError, ForkGuard, Network, Route, Scheduler, Signal, Timestamp, lock, try_lock,
 };
 use huygens_cassini::{Chip, NodeId};
-use huygens_sim_fabric::shared_memory::{FabricId, SharedMemoryCable, SocketWatcher};
+use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::Nic;
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -22,17 +22,10 @@ use rand::rngs::ChaCha20Rng;
 use rand::{Rng, SeedableRng};
 
 use crate::card::{Card, Slot, Wiring};
+use crate::port::{LINGER, Port, TICK};
 
-/// How often the standby thread looks for a poller, and how often the NIC is told the time.
-const TICK: Duration = Duration::from_millis(1);
-/// How long the standby thread goes on polling after the last work.
-const LINGER: Duration = Duration::from_micros(50);
-/// How often every link is looked at, hint or no hint. No sleep is longer.
-const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 /// About 10 µs. With more pollers than cores, whoever has the answer needs the core.
 const EMPTY_POLLS_BEFORE_YIELD: u32 = 512;
-/// With a million ids to pick from, this many clashes in a row mean that something else is wrong.
-const NODE_ID_ATTEMPTS: usize = 64;
 
 /// How to make a NIC in this process.
 #[derive(Clone, Debug)]
@@ -59,9 +52,9 @@ impl InProcess {
     pub fn attach(&self) -> Result<Bus, BusError> {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(BusError::during("get random bytes"))?;
-        let mut random = ChaCha20Rng::from_seed(seed);
-        let (node, cable) = self.join(&mut random)?;
-        let watcher = cable.watcher();
+        let random = ChaCha20Rng::from_seed(seed);
+        let port = Port::join(self.fabric, self.node)?;
+        let (node, watcher) = (port.node, port.cable.watcher());
         let shared = Arc::new(Shared {
             origin: Instant::now(),
             wake_up: Signal::new()?,
@@ -70,9 +63,7 @@ impl InProcess {
             must_stop: AtomicBool::new(false),
             empty_polls: AtomicU32::new(0),
         });
-        let next_sweep = Timestamp::after_origin(SWEEP_PERIOD);
-        let wiring =
-            RealTime { cable, shared: Arc::clone(&shared), is_thread_asleep: false, next_sweep };
+        let wiring = RealTime { port, shared: Arc::clone(&shared), is_thread_asleep: false };
         let slot = Slot::new(self.chip, wiring)?;
         let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
         let runtime = Runtime {
@@ -84,21 +75,6 @@ impl InProcess {
             route: self.fabric.route(),
         };
         Ok(Card { runtime, slot }.into_bus())
-    }
-
-    fn join(&self, random: &mut impl Rng) -> Result<(NodeId, SharedMemoryCable), BusError> {
-        let join = |node| SharedMemoryCable::join(self.fabric, node).map(|cable| (node, cable));
-        if let Some(node) = self.node {
-            return if node.is_unicast() {
-                join(node)
-            } else {
-                Err(BusError::NodeIdNotUnicast(node))
-            };
-        }
-        let nodes = std::iter::repeat_with(|| NodeId::wrapping(random.next_u32() as usize));
-        let mut outcomes = nodes.filter(|node| node.is_unicast()).take(NODE_ID_ATTEMPTS).map(join);
-        let outcome = outcomes.find(|outcome| !matches!(outcome, Err(BusError::NodeIdInUse(_))));
-        outcome.unwrap_or_else(|| join(NodeId::ZERO))
     }
 }
 
@@ -124,35 +100,28 @@ impl Shared {
 
 #[derive(Debug)]
 struct RealTime {
-    cable: SharedMemoryCable,
+    port: Port,
     shared: Arc<Shared>,
     /// The standby thread will not look again until it is woken.
     is_thread_asleep: bool,
-    next_sweep: Timestamp,
 }
 
 impl RealTime {
     #[cold]
     fn tick(&mut self, nic: &mut Nic) {
-        let now = self.shared.now();
-        nic.set_time(now);
-        self.cable.park_idle_links();
-        if now >= self.next_sweep {
-            self.next_sweep = now + SWEEP_PERIOD;
-            self.cable.sweep();
-        }
+        self.port.tick(nic, self.shared.now());
     }
 
     fn note_thread_awake(&mut self) {
         self.is_thread_asleep = false;
-        self.cable.stay_awake();
+        self.port.cable.stay_awake();
     }
 }
 
 impl Wiring for RealTime {
     #[inline]
     fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool {
-        nic.step(host, &mut self.cable)
+        nic.step(host, &mut self.port.cable)
     }
 
     #[inline]
@@ -199,7 +168,7 @@ impl Standby {
     fn stand_by(&self) {
         self.shared.is_tick_due.store(true, Relaxed);
         if self.watcher.wait(&self.shared.wake_up, TICK) {
-            lock(&self.slot.machine).wiring.cable.serve_sockets();
+            lock(&self.slot.machine).wiring.port.cable.serve_sockets();
         }
     }
 
@@ -215,7 +184,7 @@ impl Standby {
             let machine = &mut *guard;
             if now - last_tick >= TICK {
                 last_tick = now;
-                machine.wiring.cable.serve_sockets();
+                machine.wiring.port.cable.serve_sockets();
                 machine.wiring.tick(&mut machine.nic);
             }
             let worked = self.slot.step(machine);
@@ -238,17 +207,15 @@ impl Standby {
         }
         machine.wiring.tick(&mut machine.nic);
         let is_idle = !self.slot.step(machine) && !self.slot.has_due_chores();
-        if is_idle && machine.wiring.cable.prepare_to_sleep() {
+        if is_idle && machine.wiring.port.cable.prepare_to_sleep() {
             machine.wiring.is_thread_asleep = true;
-            let next_sweep = machine.wiring.next_sweep;
-            let until =
-                machine.nic.next_deadline().map_or(next_sweep, |deadline| deadline.min(next_sweep));
+            let until = machine.wiring.port.next_deadline(&machine.nic);
             drop(guard);
             self.watcher.wait(&self.shared.wake_up, self.shared.now().until(until));
             guard = lock(&self.slot.machine);
         }
         guard.wiring.note_thread_awake();
-        guard.wiring.cable.serve_sockets();
+        guard.wiring.port.cable.serve_sockets();
     }
 }
 

@@ -9,7 +9,10 @@
 mod card;
 mod hesitation;
 mod in_process;
+mod port;
+mod served;
 mod virtual_fabric;
 
 pub use in_process::InProcess;
+pub use served::ServedNic;
 pub use virtual_fabric::VirtualFabric;

@@ -4,9 +4,11 @@
 //! public request headers do.
 
 mod cable;
+mod descriptors;
 mod packet;
 pub mod shared_memory;
 pub mod switch;
 
 pub use cable::{Cable, Departure, Filling, Receiver, Reception};
+pub use descriptors::receive_with_descriptors;
 pub use packet::{MAX_BURST_PACKETS, MessageTag, PacketTag, Request, RequestKind, Response};

@@ -1,5 +1,7 @@
 //! Loads and stores on BAR 0, and which block each one sets off.
 
+use std::ops::Range;
+
 use huygens_cassini::Layout;
 use huygens_cassini::bar::{BarOffset, Window};
 use huygens_cassini::csr::shared::{self, ShadowAction};
@@ -16,6 +18,7 @@ type Action = fn(&mut Nic, Location, u64);
 
 const ACTIONS: &[(CatalogIndex, Action)] = &[
     (management::RESET.index(), Nic::follow_reset_lines),
+    (management::MSIX_TABLE.index(), Nic::follow_vector_mask),
     (shared::COUNTING[0].index(), Nic::control_counting),
     (shared::COUNTING[1].index(), Nic::control_counting),
     (shared::COUNTING[2].index(), Nic::control_counting),
@@ -59,6 +62,18 @@ static ACTION_BY_TABLE: [Option<Action>; CatalogIndex::COUNT] = {
     actions
 };
 
+/// Each word that an access touches, where the access starts in it, and which of its bytes go there.
+fn words_touched(
+    offset: BarOffset,
+    length: usize,
+) -> impl Iterator<Item = (BarOffset, usize, Range<usize>)> {
+    let (start, end) = (offset.0 as usize, offset.0 as usize + length);
+    (start & !7..end).step_by(8).filter(move |_| length > 0).map(move |word| {
+        let first = word.max(start);
+        (BarOffset(word as u32), first - word, first - start..end.min(word + 8) - start)
+    })
+}
+
 impl Nic {
     /// Loads a word from BAR 0. Doorbells, gaps and registers that are not modelled read as zero.
     pub fn read(&mut self, offset: BarOffset) -> u64 {
@@ -83,6 +98,30 @@ impl Nic {
                 self.store(Location { table, entry: queue.index(), word: 0 }, value);
             }
             Window::EventQueue(..) | Window::CountingEvent(..) | Window::Nothing => {}
+        }
+    }
+
+    /// Loads any run of bytes from BAR 0, by loading each word that it touches.
+    pub fn read_bytes(&mut self, offset: BarOffset, into: &mut [u8]) {
+        for (word, within, run) in words_touched(offset, into.len()) {
+            let bytes = self.read(word).to_le_bytes();
+            into[run.clone()].copy_from_slice(&bytes[within..][..run.len()]);
+        }
+    }
+
+    /// Stores any run of bytes to BAR 0. Only the MSI-X table takes part of a word: elsewhere
+    /// that part is dropped.
+    pub fn write_bytes(&mut self, offset: BarOffset, from: &[u8]) {
+        for (word, within, run) in words_touched(offset, from.len()) {
+            let mut bytes = [0; 8];
+            if run.len() < bytes.len() {
+                let at = self.registers.locate(word);
+                let at = at.filter(|at| at.table == management::MSIX_TABLE.index());
+                let Some(at) = at else { continue };
+                bytes = self.registers.word(at).to_le_bytes();
+            }
+            bytes[within..][..run.len()].copy_from_slice(&from[run]);
+            self.write(word, u64::from_le_bytes(bytes));
         }
     }
 

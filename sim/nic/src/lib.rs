@@ -20,6 +20,7 @@ mod list_commands;
 mod list_engine;
 mod lists;
 mod message_state;
+mod msix;
 mod outbound;
 mod packet_tracking;
 mod portal_lookup;
@@ -34,6 +35,7 @@ use huygens_bus::{Timestamp, VolatileSlice};
 use huygens_cassini::{Chip, InterruptVector, NodeId};
 use huygens_sim_fabric::{Cable, Receiver, Reception, Request, Response};
 use huygens_sim_host::Host;
+pub use msix::MsixMessage;
 
 /// One simulated NIC.
 #[derive(Debug)]
@@ -68,7 +70,7 @@ impl Nic {
     pub fn new(chip: Chip) -> Self {
         let mut nic = Self {
             chip,
-            config: config_space::ConfigSpace::new(chip),
+            config: config_space::ConfigSpace::new(chip, None),
             registers: registers::RegisterFile::new(chip),
             readiness: None,
             interrupts: Vec::new(),
@@ -87,11 +89,7 @@ impl Nic {
         worked |= self.run_command_queues(host, cable);
         worked |= self.write_events(host);
         if !self.interrupts.is_empty() {
-            let may_send = self.config.is_bus_master();
-            self.interrupts
-                .drain(..)
-                .filter(|_| may_send)
-                .for_each(|vector| host.interrupt(vector));
+            self.send_interrupts(host);
             worked = true;
         }
         worked

@@ -1,4 +1,4 @@
-//! The management block: identity and warm reset.
+//! The management block: identity, function reset and warm reset.
 
 use huygens_cassini::Layout;
 use huygens_cassini::csr::{
@@ -10,6 +10,16 @@ use crate::registers::Location;
 use crate::{Blocks, Nic};
 
 impl Nic {
+    /// A function-level reset: the NIC is as it was at power-on, and does no more DMA.
+    pub fn reset_function(&mut self) {
+        self.config.reset(self.chip);
+        self.registers.reset(|_| true);
+        self.readiness = None;
+        self.interrupts.clear();
+        self.blocks = Blocks::default();
+        self.identify_itself();
+    }
+
     pub(crate) fn identify_itself(&mut self) {
         let (id, revision) = (self.chip.pci_id(), self.chip.choose(2, 1));
         self.registers.update(management::REVISION, |identity| {

@@ -15,6 +15,10 @@ registers! {
     COPY_ENGINE: CopyEngine = "c_pi_cfg_dmac" at 0x5080_2008;
     /// Each address context's twin, which enables and shapes its PCIe requests.
     BUS_CONTEXTS: BusContext = "c_pi_cfg_acxt" at 0x5082_0000 [1024 * 8];
+    /// The message of each interrupt vector. Under VFIO it belongs to the kernel.
+    MSIX_TABLE: MsixEntry = "c_pi_ipd_cfg_msix_table" at 0x5101_0000 [4096 * 16];
+    /// A bit for each vector that was raised while masked.
+    MSIX_PENDING: MsixPending = "c_pi_ipd_cfg_msix_pba" at 0x5102_0000 [128 * 8];
 }
 
 layouts! {
@@ -112,6 +116,21 @@ layouts! {
             pasid_pmr: bool[1],
             reserved: u16[13],
         }
+    }
+
+    /// The fields of [`MSIX_TABLE`].
+    pub struct MsixEntry[2] {
+        word 0 { msg_addr: u64[64], }
+        word 1 {
+            msg_data: u32[32],
+            vector_ctl_mask: bool[1] = 1,
+            vector_ctl_rsvd: u32[31],
+        }
+    }
+
+    /// The fields of [`MSIX_PENDING`].
+    pub struct MsixPending[1] {
+        word 0 { pending: u64[64] ClearByOne, }
     }
 }
 

@@ -5,7 +5,6 @@
 //! all links, and makes a system call only if the reader has gone to sleep.
 
 mod bell;
-mod descriptors;
 mod link;
 mod ring;
 mod socket;
@@ -68,6 +67,13 @@ impl SocketWatcher {
             signal.take();
         }
         has_socket_work
+    }
+}
+
+/// Readable when a socket needs [`SharedMemoryCable::serve_sockets`].
+impl AsFd for SocketWatcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_fd()
     }
 }
 

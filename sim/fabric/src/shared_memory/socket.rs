@@ -20,7 +20,7 @@ use nix::sys::socket::{
 use nix::sys::stat::fstat;
 use nix::unistd::{ftruncate, geteuid};
 
-use super::descriptors;
+use crate::descriptors;
 
 /// Changes whenever the rings or the messages do. It is part of every socket's name, so NICs of
 /// different versions are simply on different fabrics.
@@ -158,11 +158,11 @@ impl Connection {
     /// The next message, if one is waiting. An error means that the link is over.
     pub(super) fn receive(&self) -> io::Result<Option<Message>> {
         let mut bytes = [0; 8];
-        let (length, mut descriptors) = match descriptors::receive(self.socket.as_fd(), &mut bytes)
-        {
-            Err(Errno::EAGAIN | Errno::EINTR) => return Ok(None),
-            received => received?,
-        };
+        let (length, mut descriptors) =
+            match descriptors::receive_with_descriptors(self.socket.as_fd(), &mut bytes) {
+                Err(Errno::EAGAIN | Errno::EINTR) => return Ok(None),
+                received => received?,
+            };
         let node = NodeId::wrapping(u64::from_le_bytes(bytes) as usize);
         match (length, descriptors.pop(), descriptors.pop()) {
             (0, ..) => Err(io::ErrorKind::UnexpectedEof.into()),

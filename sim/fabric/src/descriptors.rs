@@ -1,4 +1,4 @@
-//! The two ways in which a link gets a descriptor that `nix` does not wrap as owned.
+//! The two ways in which the simulator gets a descriptor that `nix` does not wrap as owned.
 
 #![expect(unsafe_code, reason = "takes ownership of descriptors that the kernel has just made")]
 
@@ -13,7 +13,10 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 const MAX_DESCRIPTORS: usize = 253;
 
 /// Receives one message without blocking: its length, and the descriptors that came with it.
-pub(super) fn receive(
+///
+/// # Errors
+/// Those of `recvmsg`: `EAGAIN` if nothing is waiting.
+pub fn receive_with_descriptors(
     socket: BorrowedFd<'_>,
     into: &mut [u8],
 ) -> nix::Result<(usize, Vec<OwnedFd>)> {
@@ -33,7 +36,7 @@ pub(super) fn receive(
 }
 
 /// A descriptor that becomes readable when `process` exits.
-pub(super) fn watch_process(process: libc::pid_t) -> nix::Result<OwnedFd> {
+pub(crate) fn watch_process(process: libc::pid_t) -> nix::Result<OwnedFd> {
     // SAFETY: `pidfd_open` takes two integers and touches no memory.
     let raw = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) })?;
     // SAFETY: the kernel has just made this descriptor for us alone.

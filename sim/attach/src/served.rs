@@ -1,0 +1,95 @@
+//! A NIC whose driver is in another process, cabled to this host's shared-memory fabric.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use huygens_bus::{BusError, Signal, Timestamp};
+use huygens_cassini::{Chip, NodeId};
+use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
+use huygens_sim_host::Host;
+use huygens_sim_nic::Nic;
+use nix::poll::{PollFd, PollFlags, poll};
+
+use crate::port::{LINGER, Port, TICK};
+
+/// A NIC, its host and its cable, driven by one thread that also answers a client.
+///
+/// A server calls [`Self::turn`] in a loop. Between calls it answers the client if there is a
+/// message, and delivers the interrupts that its host has collected.
+#[derive(Debug)]
+pub struct ServedNic<H> {
+    /// The model.
+    pub nic: Nic,
+    /// The client's memory and interrupts.
+    pub host: H,
+    port: Port,
+    watcher: SocketWatcher,
+    origin: Instant,
+    next_tick: Timestamp,
+    linger_until: Timestamp,
+}
+
+impl<H: Host> ServedNic<H> {
+    /// Powers a NIC on and joins `fabric` as `node`, or else under any id that is free.
+    ///
+    /// # Errors
+    /// If the address is taken, or the process is out of descriptors or memory.
+    pub fn join(
+        chip: Chip,
+        fabric: FabricId,
+        node: Option<NodeId>,
+        host: H,
+    ) -> Result<Self, BusError> {
+        let (port, start) = (Port::join(fabric, node)?, Timestamp::after_origin(Duration::ZERO));
+        Ok(Self {
+            nic: Nic::new(chip),
+            host,
+            watcher: port.cable.watcher(),
+            port,
+            origin: Instant::now(),
+            next_tick: start,
+            linger_until: start,
+        })
+    }
+
+    /// The NIC's address on the fabric.
+    pub fn node_id(&self) -> NodeId {
+        self.port.node
+    }
+
+    /// Steps the NIC once, and says whether `client` is readable or closed.
+    ///
+    /// If the NIC has had no work for a short while, it first sleeps until the client, a peer or
+    /// a timeout needs it: at most a second. It never sleeps after a step that did something.
+    pub fn turn(&mut self, client: BorrowedFd<'_>) -> bool {
+        let now = Timestamp::after_origin(self.origin.elapsed());
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.port.tick(&mut self.nic, now);
+        }
+        if self.nic.step(&mut self.host, &mut self.port.cable) {
+            self.linger_until = now + LINGER;
+        }
+        if now < self.linger_until {
+            return self.watch(client, Duration::ZERO);
+        }
+        let may_sleep = self.port.cable.prepare_to_sleep();
+        let until = if may_sleep { self.port.next_deadline(&self.nic) } else { now };
+        let is_readable = self.watch(client, now.until(until));
+        self.port.cable.stay_awake();
+        is_readable
+    }
+
+    fn watch(&mut self, client: BorrowedFd<'_>, timeout: Duration) -> bool {
+        let mut watched =
+            [self.watcher.as_fd(), client].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        if poll(&mut watched, Signal::poll_timeout(timeout)).is_err() {
+            return false;
+        }
+        let [has_socket_work, is_readable] = watched.map(|watched| watched.any() != Some(false));
+        if has_socket_work {
+            self.port.cable.serve_sockets();
+        }
+        is_readable
+    }
+}
