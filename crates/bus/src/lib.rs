@@ -6,12 +6,14 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("Huygens needs 64-bit little-endian Linux");
 
+pub mod descriptors;
 mod dma;
 mod error;
 mod fork;
 mod lock;
 mod memory;
 mod ranges;
+mod real_time;
 mod route;
 mod seam;
 mod signal;
@@ -23,6 +25,7 @@ pub use fork::ForkGuard;
 pub use lock::{lock, try_lock};
 pub use memory::{Memory, PAGE_BYTES};
 pub use ranges::RangeAllocator;
+pub use real_time::{BackgroundThread, EmptyPolls, RandomSource};
 pub use route::Route;
 pub use seam::{
     Bar, Bus, Chore, ConfigSpace, InterruptTarget, Interrupts, Iommu, IommuLimits, Network,

@@ -186,8 +186,9 @@ impl dyn Scheduler {
 
 /// The fabric that a function is cabled to.
 pub trait Network: Debug + Send + Sync {
-    /// The address that the fabric expects this NIC to have.
-    fn node_id(&self) -> NodeId;
+    /// The address that the fabric expects this NIC to have. Where the backend assigns none, the
+    /// NIC goes by its factory address.
+    fn node_id(&self) -> Option<NodeId>;
 
     /// What a peer's backend needs in order to reach this NIC.
     fn route(&self) -> Route;

@@ -30,6 +30,7 @@ pub mod command;
 pub mod csr;
 pub mod event;
 mod ids;
+pub mod mailbox;
 pub mod pci;
 pub mod translation;
 

@@ -59,7 +59,7 @@ impl Device {
 
     /// Its address on the fabric.
     pub fn node_id(&self) -> NodeId {
-        self.hardware.bus.network.node_id()
+        self.hardware.node_id()
     }
 
     /// The seam that it is behind.

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use huygens_bus::{Bus, DmaAccess, DmaMapping, DmaSpace, PAGE_BYTES};
 use huygens_cassini::csr::{Register, management, portal_lookup};
 use huygens_cassini::{
-    Chip, ContextId, EventQueueId, InterruptVector, Layout, PortalId, ProfileId, ResourceGroupId,
-    TargetQueueId, TransmitQueueId,
+    Chip, ContextId, EventQueueId, InterruptVector, Layout, NodeId, PortalId, ProfileId,
+    ResourceGroupId, TargetQueueId, TransmitQueueId,
 };
 
 use crate::arrivals::Quarantine;
@@ -28,6 +28,8 @@ pub(crate) const BRIEF: Duration = Duration::from_millis(100);
 pub(crate) struct Hardware {
     pub(crate) bus: Bus,
     pub(crate) identity: Identity,
+    /// From the seam, or else from the board once it has been asked.
+    pub(crate) node: OnceLock<NodeId>,
     pub(crate) registers: Registers,
     pub(crate) dma: DmaSpace,
     pub(crate) errors: Arc<ErrorMonitor>,
@@ -103,6 +105,7 @@ impl Hardware {
         let dma = DmaSpace::new(&bus)?;
         Ok(Self {
             identity,
+            node: bus.network.node_id().map(OnceLock::from).unwrap_or_default(),
             registers: Registers::new(Arc::clone(&bus.bar)),
             errors: Arc::new(ErrorMonitor::new(bus.clone(), identity.chip)),
             pools: Pools::new(bus.interrupts.vector_count()),
@@ -122,6 +125,10 @@ impl Hardware {
 
     pub(crate) fn chip(&self) -> Chip {
         self.identity.chip
+    }
+
+    pub(crate) fn node_id(&self) -> NodeId {
+        self.node.get().copied().unwrap_or(NodeId::ZERO)
     }
 
     /// Every public function that touches the device starts with this.

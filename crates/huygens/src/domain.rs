@@ -119,7 +119,7 @@ impl DomainBuilder {
             Translation::PageTables => huygens_driver::Translation::page_tables(),
             Translation::PassThrough => huygens_driver::Translation::PassThrough,
         };
-        let (node, route) = (bus.network.node_id(), bus.network.route());
+        let (node, route) = (group.device().node_id(), bus.network.route());
         Ok(Domain(Arc::new(Shared {
             context: group.create_context(&translation).lift()?,
             profile: group.create_profile(network).lift()?,

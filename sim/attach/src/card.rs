@@ -11,8 +11,9 @@ use huygens_bus::{
     Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler, lock, try_lock,
 };
 use huygens_cassini::bar::{BarOffset, Window};
+use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::pci::ConfigOffset;
-use huygens_cassini::{Chip, InterruptVector};
+use huygens_cassini::{Chip, InterruptVector, NodeId};
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::Nic;
 
@@ -46,8 +47,9 @@ pub(crate) struct Slot<W> {
 }
 
 impl<W: Wiring> Slot<W> {
-    pub(crate) fn new(chip: Chip, wiring: W) -> Result<Arc<Self>, BusError> {
-        let (nic, host) = (Nic::new(chip), DirectHost::default());
+    pub(crate) fn new(chip: Chip, node: NodeId, wiring: W) -> Result<Arc<Self>, BusError> {
+        let nic = Nic::new(chip).with_factory_address(MacAddress::of_node(node));
+        let host = DirectHost::default();
         let machine =
             Machine { nic, wiring, host, targets: BTreeMap::new(), due_chores: Vec::new() };
         Ok(Arc::new(Self {

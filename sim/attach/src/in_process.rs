@@ -4,28 +4,23 @@
 //! whether anyone still does. If not, it steps the NIC itself, and when there is nothing to do it
 //! sleeps until a peer, a timeout or the application wakes it.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Instant;
 
 use huygens_bus::{
-    Bus, BusError, ForkGuard, Network, Route, Scheduler, Signal, Timestamp, lock, try_lock,
+    BackgroundThread, Bus, BusError, EmptyPolls, Network, RandomSource, Route, Scheduler, Signal,
+    Timestamp, lock, try_lock,
 };
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::Nic;
-use nix::sys::signal::{SigSet, SigmaskHow};
-use rand::rngs::ChaCha20Rng;
-use rand::{Rng, SeedableRng};
 
 use crate::card::{Card, Slot, Wiring};
 use crate::port::{LINGER, Port, TICK};
-
-/// About 10 µs. With more pollers than cores, whoever has the answer needs the core.
-const EMPTY_POLLS_BEFORE_YIELD: u32 = 512;
 
 /// How to make a NIC in this process.
 #[derive(Clone, Debug)]
@@ -50,9 +45,7 @@ impl InProcess {
     /// # Errors
     /// If the address is taken, or the process is out of descriptors, memory or threads.
     pub fn attach(&self) -> Result<Bus, BusError> {
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed).map_err(BusError::during("get random bytes"))?;
-        let random = ChaCha20Rng::from_seed(seed);
+        let random = RandomSource::new()?;
         let port = Port::join(self.fabric, self.node)?;
         let (node, watcher) = (port.node, port.cable.watcher());
         let shared = Arc::new(Shared {
@@ -61,16 +54,17 @@ impl InProcess {
             is_polled: AtomicBool::new(false),
             is_tick_due: AtomicBool::new(false),
             must_stop: AtomicBool::new(false),
-            empty_polls: AtomicU32::new(0),
+            empty_polls: EmptyPolls::default(),
         });
         let wiring = RealTime { port, shared: Arc::clone(&shared), is_thread_asleep: false };
-        let slot = Slot::new(self.chip, wiring)?;
+        let slot = Slot::new(self.chip, node, wiring)?;
         let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
         let runtime = Runtime {
-            thread: Some(standby.spawn()?),
+            thread: BackgroundThread::spawn("huygens-nic", &slot.fork_guard, move || {
+                standby.run();
+            })?,
             shared,
-            fork_guard: slot.fork_guard.clone(),
-            random: Mutex::new(random),
+            random,
             node,
             route: self.fabric.route(),
         };
@@ -89,7 +83,7 @@ struct Shared {
     /// Set by the standby thread, so that a poller need not read the clock to know.
     is_tick_due: AtomicBool,
     must_stop: AtomicBool,
-    empty_polls: AtomicU32,
+    empty_polls: EmptyPolls,
 }
 
 impl Shared {
@@ -146,14 +140,6 @@ struct Standby {
 }
 
 impl Standby {
-    /// The thread blocks every signal, so that the application's handlers run on its own threads.
-    fn spawn(self) -> Result<JoinHandle<()>, BusError> {
-        let old_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
-        let thread = thread::Builder::new().name("huygens-nic".into()).spawn(move || self.run());
-        let _ = old_mask.and_then(|mask| mask.thread_set_mask());
-        thread.map_err(BusError::during("start the NIC's thread"))
-    }
-
     fn run(&self) {
         while !self.shared.must_stop.load(Relaxed) {
             if self.shared.is_polled.swap(false, Relaxed) {
@@ -221,28 +207,19 @@ impl Standby {
 
 #[derive(Debug)]
 struct Runtime {
-    thread: Option<JoinHandle<()>>,
+    thread: BackgroundThread,
     shared: Arc<Shared>,
-    fork_guard: ForkGuard,
-    random: Mutex<ChaCha20Rng>,
+    random: RandomSource,
     node: NodeId,
     route: Route,
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else { return };
-        if self.fork_guard.is_inherited() {
-            // The thread does not exist here. Its handle on the slot is never dropped, so neither
-            // are the sockets and rings that the parent still uses.
-            return std::mem::forget(thread);
-        }
-        self.shared.must_stop.store(true, Relaxed);
-        self.shared.wake_up.raise();
-        // A chore may hold the last handle, and then this is that very thread.
-        if thread.thread().id() != thread::current().id() {
-            let _ = thread.join();
-        }
+        self.thread.stop(|| {
+            self.shared.must_stop.store(true, Relaxed);
+            self.shared.wake_up.raise();
+        });
     }
 }
 
@@ -252,7 +229,7 @@ impl Scheduler for Card<RealTime, Runtime> {
     }
 
     fn random(&self) -> u64 {
-        lock(&self.runtime.random).next_u64()
+        self.runtime.random.draw()
     }
 
     fn poll(&self) {
@@ -267,11 +244,7 @@ impl Scheduler for Card<RealTime, Runtime> {
             self.slot.step(machine)
         });
         self.slot.run_chores();
-        let empty_polls = if worked { 0 } else { shared.empty_polls.load(Relaxed) + 1 };
-        shared.empty_polls.store(empty_polls % EMPTY_POLLS_BEFORE_YIELD, Relaxed);
-        if empty_polls == EMPTY_POLLS_BEFORE_YIELD {
-            thread::yield_now();
-        }
+        shared.empty_polls.note(worked);
     }
 
     fn hand_over(&self) {
@@ -288,8 +261,8 @@ impl Scheduler for Card<RealTime, Runtime> {
 }
 
 impl Network for Card<RealTime, Runtime> {
-    fn node_id(&self) -> NodeId {
-        self.runtime.node
+    fn node_id(&self) -> Option<NodeId> {
+        Some(self.runtime.node)
     }
 
     fn route(&self) -> Route {

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use huygens_bus::{BusError, Signal, Timestamp};
+use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
 use huygens_sim_host::Host;
@@ -42,7 +43,7 @@ impl<H: Host> ServedNic<H> {
     ) -> Result<Self, BusError> {
         let (port, start) = (Port::join(fabric, node)?, Timestamp::after_origin(Duration::ZERO));
         Ok(Self {
-            nic: Nic::new(chip),
+            nic: Nic::new(chip).with_factory_address(MacAddress::of_node(port.node)),
             host,
             watcher: port.cable.watcher(),
             port,

@@ -68,7 +68,7 @@ impl VirtualFabric {
             return Err(BusError::NodeIdInUse(node));
         }
         let port = SwitchPort { switch: Arc::clone(&self.0.switch), node, hesitation: None };
-        let slot = Slot::new(chip, port)?;
+        let slot = Slot::new(chip, node, port)?;
         let mut slots = lock(&self.0.slots);
         slots.retain(|slot| slot.strong_count() > 0);
         slots.push(Arc::downgrade(&slot));
@@ -200,8 +200,8 @@ impl Scheduler for Card<SwitchPort, Member> {
 }
 
 impl Network for Card<SwitchPort, Member> {
-    fn node_id(&self) -> NodeId {
-        self.runtime.node
+    fn node_id(&self) -> Option<NodeId> {
+        Some(self.runtime.node)
     }
 
     fn route(&self) -> Route {

@@ -3,12 +3,13 @@
 //! Most of Cassini's wire protocol is not public, so the packets are our own. They carry what the
 //! public request headers do.
 
+#![forbid(unsafe_code)]
+
 mod cable;
-mod descriptors;
 mod packet;
 pub mod shared_memory;
 pub mod switch;
 
 pub use cable::{Cable, Departure, Filling, Receiver, Reception};
-pub use descriptors::receive_with_descriptors;
+pub use huygens_bus::descriptors::receive_with_descriptors;
 pub use packet::{MAX_BURST_PACKETS, MessageTag, PacketTag, Request, RequestKind, Response};

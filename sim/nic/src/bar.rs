@@ -7,7 +7,7 @@ use huygens_cassini::bar::{BarOffset, Window};
 use huygens_cassini::csr::shared::{self, ShadowAction};
 use huygens_cassini::csr::{
     CatalogIndex, command_queues, errors, event_engine, list_engine, management, message_state,
-    packet_tracking, portal_lookup, translation_unit,
+    network_interface, packet_tracking, portal_lookup, translation_unit,
 };
 
 use crate::Nic;
@@ -19,6 +19,7 @@ type Action = fn(&mut Nic, Location, u64);
 const ACTIONS: &[(CatalogIndex, Action)] = &[
     (management::RESET.index(), Nic::follow_reset_lines),
     (management::MSIX_TABLE.index(), Nic::follow_vector_mask),
+    (network_interface::MICROCONTROLLER_CALL.index(), Nic::answer_mailbox),
     (shared::COUNTING[0].index(), Nic::control_counting),
     (shared::COUNTING[1].index(), Nic::control_counting),
     (shared::COUNTING[2].index(), Nic::control_counting),

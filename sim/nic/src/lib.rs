@@ -20,6 +20,7 @@ mod list_commands;
 mod list_engine;
 mod lists;
 mod message_state;
+mod microcontroller;
 mod msix;
 mod outbound;
 mod packet_tracking;
@@ -32,6 +33,7 @@ mod translation;
 mod translation_cache;
 
 use huygens_bus::{Timestamp, VolatileSlice};
+use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::{Chip, InterruptVector, NodeId};
 use huygens_sim_fabric::{Cable, Receiver, Reception, Request, Response};
 use huygens_sim_host::Host;
@@ -41,6 +43,7 @@ pub use msix::MsixMessage;
 #[derive(Debug)]
 pub struct Nic {
     chip: Chip,
+    factory_address: MacAddress,
     config: config_space::ConfigSpace,
     registers: registers::RegisterFile,
     /// What the configuration allows. Any store by software makes it stale.
@@ -70,6 +73,7 @@ impl Nic {
     pub fn new(chip: Chip) -> Self {
         let mut nic = Self {
             chip,
+            factory_address: MacAddress::default(),
             config: config_space::ConfigSpace::new(chip, None),
             registers: registers::RegisterFile::new(chip),
             readiness: None,

@@ -19,6 +19,8 @@ registers! {
     MSIX_TABLE: MsixEntry = "c_pi_ipd_cfg_msix_table" at 0x5101_0000 [4096 * 16];
     /// A bit for each vector that was raised while masked.
     MSIX_PENDING: MsixPending = "c_pi_ipd_cfg_msix_pba" at 0x5102_0000 [128 * 8];
+    /// The copy engine's descriptors. The last 32 are the [mailbox](crate::mailbox) instead.
+    COPY_DESCRIPTORS: CopyDescriptor = "c_pi_cfg_dmac_desc" at 0x5083_0000 [1024 * 16];
 }
 
 layouts! {
@@ -90,6 +92,19 @@ layouts! {
             status: u8[2] ReadOnly,
             irq_on_done: bool[1],
             irq_on_error: bool[1], _: 44,
+        }
+    }
+
+    /// The fields of [`COPY_DESCRIPTORS`].
+    pub struct CopyDescriptor[2] {
+        word 0 { reserved0: u8[3], dst_addr: u64[61], }
+        word 1 {
+            reserved1: u8[3],
+            src_addr: u32[27],
+            reserved2: u8[2],
+            length: u32[20],
+            cont: bool[1],
+            reserved3: u16[11],
         }
     }
 

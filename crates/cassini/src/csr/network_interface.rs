@@ -17,6 +17,8 @@ registers! {
     PAUSE_LEVELS_2: PauseLevels2 = "c2_hni_cfg_pfc_buf" at 0x4100_0580 [8 * 8];
     /// The priority of each service code.
     SERVICE_PRIORITY: ServicePriority = "c_hni_cfg_dscp_pcp" at 0x4100_0800 [64 * 8];
+    /// Interrupts the board's microcontroller.
+    MICROCONTROLLER_CALL: MicrocontrollerCall = "c_hni_uc_sbr_intr" at 0x4100_4310;
 }
 
 layouts! {
@@ -89,5 +91,14 @@ layouts! {
     /// The fields of [`SERVICE_PRIORITY`].
     pub struct ServicePriority[1] {
         word 0 { pcp: u8[3], _: 61, }
+    }
+
+    /// The fields of [`MICROCONTROLLER_CALL`].
+    pub struct MicrocontrollerCall[1] {
+        word 0 {
+            intr: u8[8] SetByOne,
+            send_sbr: bool[1] ReadOnly = 1,
+            send_sbr_dis: bool[1], _: 54,
+        }
     }
 }

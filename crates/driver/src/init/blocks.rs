@@ -216,7 +216,7 @@ pub(super) fn event_engine(hardware: &Hardware) {
 }
 
 pub(super) fn node_id(hardware: &Hardware) {
-    let (registers, node) = (&hardware.registers, hardware.bus.network.node_id());
+    let (registers, node) = (&hardware.registers, hardware.node_id());
     registers.modify(tracking::PACKET_OPTIONS, |options| options.with_sfa_nid(node));
     registers.write(outbound::SOURCE_NODE, |source| source.with_nid(node));
     registers.modify(lists::RENDEZVOUS_GET, |get| get.with_dfa_nid(node));

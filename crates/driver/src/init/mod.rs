@@ -2,6 +2,7 @@
 //! public, so each has a name and can be left out.
 
 mod blocks;
+mod factory_address;
 mod reset;
 mod traffic_class;
 
@@ -40,6 +41,8 @@ pub enum InitStep {
     EventEngine,
     /// Creates the best-effort traffic class, without which nothing is sent.
     TrafficClass,
+    /// Where the seam assigns no node id, takes it from the factory address. Skipping it leaves 0.
+    FactoryAddress,
     /// Clears and unmasks the error flags.
     ErrorFlags,
     /// Tells the NIC its address.
@@ -76,6 +79,7 @@ const STEPS: &[(InitStep, Action)] = &[
     (InitStep::TranslationUnit, stores!(blocks::translation_unit)),
     (InitStep::EventEngine, stores!(blocks::event_engine)),
     (InitStep::TrafficClass, stores!(traffic_class::create_best_effort)),
+    (InitStep::FactoryAddress, |hardware, _| factory_address::find_node_id(hardware)),
     (InitStep::ErrorFlags, |hardware, _| Ok(hardware.errors.start()?)),
     (InitStep::NodeId, stores!(blocks::node_id)),
 ];

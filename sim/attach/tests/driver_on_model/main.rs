@@ -7,6 +7,7 @@ mod bad_commands;
 mod event_queues;
 mod examples;
 mod exhaustion;
+mod factory_address;
 mod failing_device;
 mod initialisation;
 mod matching;

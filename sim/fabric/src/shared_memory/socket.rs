@@ -8,6 +8,7 @@ use std::io::{self, IoSlice};
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use huygens_bus::descriptors;
 use huygens_bus::{BusError, Memory, Route};
 use huygens_cassini::NodeId;
 use nix::errno::Errno;
@@ -19,8 +20,6 @@ use nix::sys::socket::{
 };
 use nix::sys::stat::fstat;
 use nix::unistd::{ftruncate, geteuid};
-
-use crate::descriptors;
 
 /// Changes whenever the rings or the messages do. It is part of every socket's name, so NICs of
 /// different versions are simply on different fabrics.

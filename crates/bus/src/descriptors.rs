@@ -1,4 +1,4 @@
-//! The two ways in which the simulator gets a descriptor that `nix` does not wrap as owned.
+//! The two ways in which a backend gets a descriptor that `nix` does not wrap as owned.
 
 #![expect(unsafe_code, reason = "takes ownership of descriptors that the kernel has just made")]
 
@@ -36,7 +36,10 @@ pub fn receive_with_descriptors(
 }
 
 /// A descriptor that becomes readable when `process` exits.
-pub(crate) fn watch_process(process: libc::pid_t) -> nix::Result<OwnedFd> {
+///
+/// # Errors
+/// As for `pidfd_open`.
+pub fn watch_process(process: libc::pid_t) -> nix::Result<OwnedFd> {
     // SAFETY: `pidfd_open` takes two integers and touches no memory.
     let raw = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) })?;
     // SAFETY: the kernel has just made this descriptor for us alone.

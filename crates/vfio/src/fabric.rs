@@ -1,0 +1,22 @@
+//! A fabric that the host knows nothing about.
+
+use huygens_bus::{BusError, Network, Route};
+use huygens_cassini::NodeId;
+
+/// The device is cabled by someone else, and its switches route by node id alone.
+#[derive(Debug)]
+pub(crate) struct PhysicalFabric;
+
+impl Network for PhysicalFabric {
+    fn node_id(&self) -> Option<NodeId> {
+        None
+    }
+
+    fn route(&self) -> Route {
+        Route::LOCAL
+    }
+
+    fn connect(&self, _: NodeId, _: &Route) -> Result<(), BusError> {
+        Ok(())
+    }
+}
