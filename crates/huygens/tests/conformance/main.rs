@@ -1,0 +1,80 @@
+//! What every backend must do, tested through the library alone. `docs/vfio-user.md` tells how to
+//! point it at a device.
+//!
+//! A card can be open only once and an open may take seconds, so the tests run one after another,
+//! and those of one translation mode share one open.
+
+#![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
+
+mod atomics;
+mod interrupts;
+mod registration;
+mod reset;
+mod rig;
+mod transfers;
+
+use std::env;
+use std::sync::Arc;
+
+use huygens::Translation;
+use libtest_mimic::{Arguments, Trial};
+use rig::{Direction, Pair, Rig};
+
+/// A test's name, and its body. Each runs in every mode and direction.
+type Case = (&'static str, fn(&Pair));
+
+macro_rules! cases {
+    ($($test:ident),* $(,)?) => {
+        pub(crate) const CASES: &[crate::Case] = &[$((stringify!($test), $test)),*];
+    };
+}
+use cases;
+
+const CASES: [&[Case]; 4] =
+    [registration::CASES, transfers::CASES, atomics::CASES, interrupts::CASES];
+const MODES: [(&str, Translation); 2] =
+    [("page_tables", Translation::PageTables), ("pass_through", Translation::PassThrough)];
+const DIRECTIONS: [(&str, Direction); 3] = [
+    ("to_itself", Direction::ToItself),
+    ("to_peer", Direction::ToPeer),
+    ("from_peer", Direction::FromPeer),
+];
+
+fn main() {
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let private_fabric = format!("conformance-{}", std::process::id());
+    let fabric = variable("HUYGENS_FABRIC");
+    let device = variable("HUYGENS_DEVICE").unwrap_or_else(|| "sim".into());
+    let rig = if device == "sim" {
+        Rig::new(&device, Some("sim"), Some(&private_fabric))
+    } else {
+        Rig::new(&device, variable("HUYGENS_PEER_DEVICE").as_deref(), fabric.as_deref())
+    };
+    libtest_mimic::run(&arguments, trials(rig)).exit();
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn trials(rig: Rig) -> Vec<Trial> {
+    let (rig, mut trials) = (Arc::new(rig), Vec::new());
+    for (mode_name, mode) in MODES {
+        let prefix = format!("{}::{mode_name}", rig.backend());
+        for (direction_name, direction) in DIRECTIONS {
+            for &(name, case) in CASES.into_iter().flatten() {
+                let (is_ignored, rig) = (!rig.can_go(direction), Arc::clone(&rig));
+                let trial = Trial::test(format!("{prefix}::{direction_name}::{name}"), move || {
+                    case(&rig.pair(mode, direction)?);
+                    Ok(())
+                });
+                trials.push(trial.with_ignored_flag(is_ignored));
+            }
+        }
+        let rig = Arc::clone(&rig);
+        trials.push(Trial::test(format!("{prefix}::reopening_resets_the_device"), move || {
+            reset::reopening_resets_the_device(&rig, mode)
+        }));
+    }
+    trials
+}
