@@ -110,3 +110,28 @@ impl Host for DirectHost {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use huygens_bus::{Memory, PAGE_BYTES};
+
+    use super::*;
+
+    #[test]
+    fn an_access_may_run_from_one_mapping_into_the_next_but_not_beyond() {
+        let mut host = DirectHost::default();
+        let pages = [(); 2].map(|()| Memory::zeroed(PAGE_BYTES).unwrap());
+        for (address, page) in [0x1000, 0x2000].into_iter().zip(&pages) {
+            host.iommu.map(BusAddress(address), page, DmaAccess::ReadWrite).unwrap();
+        }
+        let (mut written, mut read) = (*b"across the boundary", [0; 19]);
+        host.write(BusAddress(0x1ff8), written.as_mut_slice().into()).unwrap();
+        host.read(BusAddress(0x1ff8), read.as_mut_slice().into()).unwrap();
+        assert_eq!(read, written);
+        assert_eq!(pages[1].words()[0].load(Acquire).to_le_bytes(), *b"he bound");
+        assert_eq!(
+            host.read(BusAddress(0x2ff8), read.as_mut_slice().into()),
+            Err(DmaError::Refused)
+        );
+    }
+}

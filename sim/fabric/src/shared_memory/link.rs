@@ -189,6 +189,11 @@ impl Link {
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn memory(&self) -> &Memory {
+        &self.established.as_ref().unwrap().1.0
+    }
+
     /// Whether `receive` would find something, garbage included.
     #[inline]
     pub(super) fn has_packet(&self) -> bool {

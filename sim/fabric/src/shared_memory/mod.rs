@@ -105,11 +105,6 @@ impl SharedMemoryCable {
         SocketWatcher(Arc::clone(&self.sockets))
     }
 
-    /// How many links are open, in either direction.
-    pub fn link_count(&self) -> usize {
-        self.links.len()
-    }
-
     /// Accepts new links, and notices wake-ups and departed peers. It never blocks.
     pub fn serve_sockets(&mut self) {
         let mut events = [EpollEvent::empty(); 32];
@@ -309,3 +304,6 @@ impl Cable for SharedMemoryCable {
         took_any
     }
 }
+
+#[cfg(test)]
+mod tests;
