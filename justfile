@@ -1,0 +1,28 @@
+# List the recipes.
+default:
+    @just --list
+
+# Build the command and the libraries.
+build:
+    cargo build --release --workspace
+
+# Send a file to a second process by RMA.
+demo file="README.md":
+    cargo run --release -- demo {{ quote(file) }}
+
+# Run the tests.
+test:
+    cargo test --workspace
+
+# Format the code.
+format:
+    cargo fmt --all
+
+# Run all that CI does.
+ci:
+    .ci/run
+
+# Measure beside libfabric's shm provider. `--libfabric PATH` picks the library.
+[positional-arguments]
+bench *arguments:
+    cargo bench --package huygens-cli --bench peers -- "$@"
