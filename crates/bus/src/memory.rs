@@ -42,7 +42,9 @@ enum Source {
 unsafe impl Send for Source {}
 // SAFETY: a shared `Source` gives no access to its range.
 unsafe impl Sync for Source {}
-// SAFETY: the range outlives every handle, and is reached only by volatile or atomic accesses.
+// SAFETY: the range outlives every handle, and no reference to its plain bytes is ever made. Bulk
+// copies may race with the device's or each other. Like `vm-memory`, we rely on such a race giving
+// a mixture of old and new bytes, which Rust has no way yet to promise.
 unsafe impl Send for Memory {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Memory {}

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use huygens_cassini::bar::BarOffset;
+use huygens_cassini::csr::management;
 use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{InterruptVector, NodeId};
 
@@ -42,6 +43,12 @@ pub trait Bar: Debug + Send + Sync {
 
     /// Stores a word.
     fn write(&self, offset: BarOffset, value: u64);
+
+    /// Returns once every earlier store has arrived, and with it all that the device had written
+    /// to memory by then.
+    fn flush(&self) {
+        self.read(management::REVISION.offset());
+    }
 
     /// Stores each word in turn. A backend may make that cheaper than as many calls.
     fn write_all(&self, stores: &[(BarOffset, u64)]) {

@@ -65,6 +65,9 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         Kind::Command => commands(&words)?,
         Kind::Events => events(&words)?,
     };
+    if items.is_empty() {
+        output::note("there is only padding or empty space in these bytes");
+    }
     output::result(
         common,
         || items.iter().map(Item::to_json).collect(),

@@ -94,6 +94,13 @@ impl Device {
         Ok(self.hardware.errors.take())
     }
 
+    /// Stops the reuse of addresses and object numbers until the device is closed. Call it when
+    /// a list entry may still be linked although its memory is about to be unmapped: requests
+    /// that match it then fail, where they could otherwise reach the next mapping.
+    pub fn stop_reuse(&self) {
+        self.hardware.taint();
+    }
+
     /// The error for a caller that has waited in vain, with what the device has to say about it.
     pub fn explain_timeout(&self, awaited: &'static str, waited: Duration) -> Error {
         self.hardware.explain_timeout(awaited, waited)

@@ -43,7 +43,7 @@ pub(crate) struct Hardware {
     pub(crate) handshake: Mutex<()>,
     /// The longest that a packet can stay unanswered before it is cancelled.
     pub(crate) packet_lifetime: Duration,
-    /// An object could not be destroyed, and may still name others. No number is reused.
+    /// Something in the NIC may still name what has been destroyed. No number or address is reused.
     is_tainted: AtomicBool,
 }
 
@@ -196,9 +196,17 @@ impl Hardware {
             tracing::warn!(
                 "cannot destroy {what}, so nothing that it used will be reused: {error}"
             );
-            self.is_tainted.store(true, Relaxed);
+            self.taint();
         }
-        !self.is_tainted.load(Relaxed)
+        !self.is_tainted()
+    }
+
+    pub(crate) fn taint(&self) {
+        self.is_tainted.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_tainted(&self) -> bool {
+        self.is_tainted.load(Relaxed)
     }
 }
 

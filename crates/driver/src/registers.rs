@@ -6,7 +6,7 @@ use huygens_bus::{Bar, lock};
 use huygens_cassini::Layout;
 use huygens_cassini::bar::BarOffset;
 use huygens_cassini::csr::shared::{ShadowAction, shadow_action_for};
-use huygens_cassini::csr::{Register, RegisterInfo, management};
+use huygens_cassini::csr::{Register, RegisterInfo};
 
 /// Stores are handed to the backend in runs of this many.
 const STORES_PER_BURST: usize = 256;
@@ -105,6 +105,6 @@ impl Registers {
 
     /// Returns once every earlier store has reached the device.
     pub(crate) fn flush(&self) {
-        self.read(management::REVISION);
+        self.bar.flush();
     }
 }

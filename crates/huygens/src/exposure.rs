@@ -127,7 +127,8 @@ impl RegionPortal {
     ) -> Result<(), Error> {
         let answer = control.queues.execute(&self.device, COMMAND_TIMEOUT, push);
         control.discard_events();
-        match answer.lift()?.return_code() {
+        // With no answer, an entry may be linked that we do not know of.
+        match answer.inspect_err(|_| self.device.stop_reuse()).lift()?.return_code() {
             ReturnCode::OK => Ok(()),
             code => Err(Error::from_nic(
                 ErrorKind::Device,
@@ -183,7 +184,8 @@ impl Exposure {
         let mut control = lock(&portal.control);
         let unlink = portal.command(TargetOpcode::UNLINK, buffer);
         portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
-        portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer).lift()?;
+        let cancelled = portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer);
+        cancelled.inspect_err(|_| portal.device.stop_reuse()).lift()?;
         control.free_buffers.push(buffer);
         control.discard_events();
         Ok(())

@@ -48,6 +48,21 @@ fn operations_finish_while_neither_side_calls_the_library() {
     }
 }
 
+/// A sweep rescues a lost wake-up after a second, so it takes many in a row to show one.
+#[test]
+fn a_sleeping_target_is_woken_by_every_request() {
+    let (initiator, target) = (open("waking"), open("waking"));
+    let region = target.allocate(8, Access::REMOTE_WRITE).unwrap();
+    let remote = initiator.connect(&region.descriptor()).unwrap();
+    let mut endpoint = initiator.endpoint().unwrap();
+    let deadline = Instant::now() + PATIENCE;
+    for round in 0..120 {
+        thread::sleep(Duration::from_millis(3));
+        endpoint.atomic_write(round, remote.at(0)).unwrap();
+        assert!(Instant::now() < deadline, "only {round} rounds were done");
+    }
+}
+
 #[test]
 fn every_payload_size_around_the_rings_boundaries_survives_a_round_trip() {
     let (initiator, target) = (open("sizes"), open("sizes"));

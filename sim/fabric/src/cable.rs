@@ -46,7 +46,10 @@ pub enum Departure {
     /// Its payload could not be read yet.
     Withheld,
     /// There is no room yet.
-    Blocked,
+    Blocked {
+        /// Changes whenever that node takes a packet, which tells a busy node from a stopped one.
+        progress: u64,
+    },
     /// No such node is there.
     Unroutable,
 }

@@ -41,7 +41,13 @@ impl PacketTag {
 pub struct MessageTag(u16);
 
 impl MessageTag {
-    /// The tag for the next message.
+    /// A tag for the message in `slot`, of 2048, which no other live message has. `count` of the
+    /// messages sent so far tells it from the slot's recent ones.
+    pub const fn new(slot: usize, count: u16) -> Self {
+        Self((count << 11) | (slot % PacketSlot::COUNT) as u16)
+    }
+
+    /// Another tag.
     #[must_use]
     pub const fn next(self) -> Self {
         Self(self.0.wrapping_add(1))

@@ -39,8 +39,13 @@ pub struct Crossing {
     pub payload: Vec<u8>,
 }
 
-/// What waits to be taken by one NIC: requests, then responses, each in order of arrival.
-type Queues = [VecDeque<Crossing>; 2];
+/// What waits to be taken by one NIC.
+#[derive(Debug, Default)]
+struct Queues {
+    /// Requests, then responses, each in order of arrival.
+    waiting: [VecDeque<Crossing>; 2],
+    taken: u64,
+}
 
 /// The switch.
 #[derive(Debug)]
@@ -100,7 +105,7 @@ impl Switch {
 
     /// When the next packet that is still under way arrives.
     pub fn next_arrival(&self) -> Option<Timestamp> {
-        let heads = self.ports.values().flatten().filter_map(VecDeque::front);
+        let heads = self.ports.values().flat_map(|port| &port.waiting).filter_map(VecDeque::front);
         heads.map(|crossing| crossing.arrival).filter(|&arrival| arrival > self.now).min()
     }
 
@@ -116,7 +121,7 @@ impl Switch {
 
     fn forward(&mut self, from: NodeId, to: NodeId, header: Header, payload: Vec<u8>) {
         let Some(queues) = self.ports.get_mut(&to) else { return };
-        let queue = &mut queues[usize::from(matches!(header, Header::Response(_)))];
+        let queue = &mut queues.waiting[usize::from(matches!(header, Header::Response(_)))];
         let earliest =
             self.now + Duration::from_nanos(self.random.random_range(LATENCY_NANOSECONDS));
         let same_sender = queue.iter().rev().find(|crossing| crossing.from == from);
@@ -140,10 +145,8 @@ impl Port<'_> {
     /// Offers the first packet of one queue, if it has arrived. Returns whether it was taken.
     fn deliver(&mut self, queue: usize, receiver: &mut impl Receiver) -> bool {
         let now = self.switch.now;
-        let Some(queue) = self.switch.ports.get_mut(&self.node).map(|queues| &mut queues[queue])
-        else {
-            return false;
-        };
+        let Some(port) = self.switch.ports.get_mut(&self.node) else { return false };
+        let queue = &mut port.waiting[queue];
         let Some(crossing) = queue.front_mut().filter(|crossing| crossing.arrival <= now) else {
             return false;
         };
@@ -163,6 +166,7 @@ impl Port<'_> {
             },
         };
         queue.pop_front();
+        port.taken += 1;
         if let Some(response) = answer {
             reply.truncate(response.payload_bytes.into());
             self.switch.forward(self.node, from, Header::Response(response), reply);
@@ -184,7 +188,9 @@ impl Cable for Port<'_> {
     ) -> Departure {
         match self.switch.ports.get(&node) {
             None => return Departure::Unroutable,
-            Some([requests, _]) if requests.len() >= PORT_CAPACITY => return Departure::Blocked,
+            Some(Queues { waiting: [requests, _], taken }) if requests.len() >= PORT_CAPACITY => {
+                return Departure::Blocked { progress: *taken };
+            }
             Some(_) => {}
         }
         let mut payload = vec![0; request.payload_bytes.into()];

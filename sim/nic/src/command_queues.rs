@@ -32,21 +32,16 @@ const HALF_SLOT_WORDS: usize = HALF_SLOT_BYTES / 8;
 pub(crate) struct CommandQueues {
     /// By launch index. A queue exists once software has initialised it.
     queues: Vec<Option<Box<Queue>>>,
-    /// The queues that may have work.
+    /// The queues that may have work, those that have waited longest first.
     active: Vec<CommandQueueId>,
+    /// During a step, the active queues that have had their way and so go to the back.
+    served: Vec<CommandQueueId>,
 }
 
 impl Default for CommandQueues {
     fn default() -> Self {
         let queues = std::iter::repeat_with(|| None).take(CommandQueueId::COUNT).collect();
-        Self { queues, active: Vec::new() }
-    }
-}
-
-impl CommandQueues {
-    /// The messages that are being cut into packets.
-    pub(crate) fn transmissions(&mut self) -> impl Iterator<Item = &mut Transmission> {
-        self.queues.iter_mut().flatten().map(|queue| &mut queue.transmission)
+        Self { queues, active: Vec::new(), served: Vec::new() }
     }
 }
 
@@ -179,11 +174,14 @@ impl Nic {
             let Some(mut queue) = self.blocks.commands.queues[id.launch_index()].take() else {
                 return false;
             };
-            worked |= self.take_turn(host, cable, &mut queue);
-            let is_active = queue.is_active;
+            let (was_served, is_active) =
+                (self.take_turn(host, cable, &mut queue), queue.is_active);
+            worked |= was_served;
             self.blocks.commands.queues[id.launch_index()] = Some(queue);
-            is_active
+            self.blocks.commands.served.extend((is_active && was_served).then_some(id));
+            is_active && !was_served
         });
+        active.append(&mut self.blocks.commands.served);
         self.blocks.commands.active = active;
         cable.finish_sending();
         worked

@@ -70,7 +70,9 @@ impl Nic {
             None if request.message_offset != 0 => {
                 return Err(Fault::Failed(ReturnCode::NO_MATCHING_MST));
             }
-            None if self.blocks.messages.is_full() => return Err(Fault::NotYet),
+            None if !self.blocks.messages.has_room_for(request) => {
+                return Err(Fault::Failed(ReturnCode::NO_TARGET_MST));
+            }
             None => self.begin_message(request).map_err(Fault::Failed)?,
         };
         let outcome = self.move_data(host, &mut arrival, packet);

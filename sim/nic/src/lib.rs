@@ -56,6 +56,7 @@ struct Blocks {
     lists: lists::Lists,
     lookup: portal_lookup::PortalLookup,
     messages: message_state::MessageTable,
+    stalls: outbound::Stalls,
     tracking: packet_tracking::PacketTracking,
     translation: translation::TranslationUnit,
 }

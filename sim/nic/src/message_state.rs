@@ -15,6 +15,8 @@ use crate::Nic;
 use crate::list_engine::Admission;
 use crate::registers::Location;
 
+const SPARE_ENTRIES: usize = 64;
+
 /// A message that has been admitted, and how far it has come.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
@@ -42,9 +44,12 @@ pub(crate) struct MessageTable {
 }
 
 impl MessageTable {
+    /// Abandoned messages stay a long while, so they may not take the entries that a single
+    /// packet needs while it waits for the host.
     #[inline]
-    pub(crate) fn is_full(&self) -> bool {
-        self.arrivals.len() >= table::MESSAGES.info().entries
+    pub(crate) fn has_room_for(&self, request: &Request) -> bool {
+        let spare = if request.is_last() { 0 } else { SPARE_ENTRIES };
+        self.arrivals.len() + spare < table::MESSAGES.info().entries
     }
 
     pub(crate) fn deadline(&self) -> Option<Timestamp> {

@@ -6,6 +6,7 @@ use huygens_cassini::csr::telemetry;
 use huygens_cassini::{ContextId, MatchId, NicAddress, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode};
 use huygens_sim_fabric::{Cable, Departure, Filling, Request, RequestKind};
 use huygens_sim_host::Host;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Nic;
@@ -37,8 +38,6 @@ pub(crate) struct Transmission {
     message: Option<Message>,
     /// Follows whatever is read from memory in each packet.
     pub(crate) inline: Payload,
-    /// The node for which the cable has had no room, and for how many sweeps.
-    blocked: Option<(NodeId, u8)>,
 }
 
 #[derive(Debug)]
@@ -72,17 +71,30 @@ impl Transmission {
     pub(crate) fn is_under_way(&self) -> bool {
         self.message.is_some()
     }
+}
 
+/// The nodes towards which the cable has had no room: how far each had come then, and for how
+/// many sweeps it has come no further.
+#[derive(Debug, Default)]
+pub(crate) struct Stalls(FxHashMap<NodeId, (u64, u8)>);
+
+impl Stalls {
+    /// Old entries go, so that nodes that have left are not remembered for ever.
     pub(crate) fn age(&mut self) {
-        if let Some((_, sweeps)) = &mut self.blocked {
-            *sweeps = sweeps.saturating_add(1);
-        }
+        self.0.retain(|_, (_, sweeps)| {
+            *sweeps += 1;
+            *sweeps < u8::MAX
+        });
     }
 
-    /// Notes that there is no room towards `node`, and says whether that has lasted a timeout.
-    fn has_stalled(&mut self, node: NodeId) -> bool {
-        let blocked = self.blocked.filter(|&(blocked, _)| blocked == node);
-        self.blocked.insert(blocked.unwrap_or((node, 0))).1 >= SWEEPS_TO_TIME_OUT
+    /// Notes that there is no room towards `node`, and says whether it has taken nothing for a
+    /// whole timeout.
+    fn has_stalled(&mut self, node: NodeId, progress: u64) -> bool {
+        let stall = self.0.entry(node).or_insert((progress, 0));
+        if stall.0 != progress {
+            *stall = (progress, 0);
+        }
+        stall.1 >= SWEEPS_TO_TIME_OUT
     }
 }
 
@@ -131,12 +143,13 @@ impl Nic {
         let sweeps = match departure {
             Departure::Sent => {
                 message.next.message_offset += request.covered_bytes() as u32;
-                transmission.blocked.take_if(|&mut (blocked, _)| blocked == node);
                 0
             }
             Departure::Unroutable => 0,
-            Departure::Blocked if transmission.has_stalled(node) => SWEEPS_TO_TIME_OUT - 1,
-            Departure::Blocked | Departure::Withheld => return Sending::Waiting,
+            Departure::Blocked { progress } if self.blocks.stalls.has_stalled(node, progress) => {
+                SWEEPS_TO_TIME_OUT - 1
+            }
+            Departure::Blocked { .. } | Departure::Withheld => return Sending::Waiting,
         };
         let by_order = if request.restricted {
             telemetry::UNORDERED_REQUESTS

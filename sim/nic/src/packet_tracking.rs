@@ -72,7 +72,7 @@ struct Packet {
 #[derive(Debug, Default)]
 pub(crate) struct PacketTracking {
     messages: Slab<Message>,
-    next_message: MessageTag,
+    messages_opened: u16,
     /// By slot, up to the highest one used: the tag of its current or next packet.
     slots: Vec<(PacketTag, Option<Packet>)>,
     free: Vec<PacketSlot>,
@@ -139,14 +139,14 @@ impl Nic {
         if tracking.messages.len() >= PacketSlot::COUNT {
             return None;
         }
-        tracking.next_message = tracking.next_message.next();
-        let (tag, list) = (tracking.next_message, PortalList::PRIORITY);
+        tracking.messages_opened = tracking.messages_opened.wrapping_add(1);
+        let tag = MessageTag::new(tracking.messages.vacant_key(), tracking.messages_opened);
         let message = Message {
             completion,
             holds: 1,
             failure: None,
             accepted_bytes: 0,
-            list,
+            list: PortalList::PRIORITY,
             is_cancelled: false,
         };
         let slot = MessageSlot(tracking.messages.insert(message));
@@ -279,7 +279,7 @@ impl Nic {
         }
         let timeout = self.chip.epoch(self.registers.get(block::TIMING).spt_timeout_epoch_sel());
         self.blocks.tracking.next_sweep = now + timeout / SWEEPS_PER_TIMEOUT.into();
-        self.blocks.commands.transmissions().for_each(crate::outbound::Transmission::age);
+        self.blocks.stalls.age();
         for index in 0..self.blocks.tracking.slots.len() {
             let packet = self.blocks.tracking.slots[index].1.as_mut();
             let Some(packet) = packet.filter(|packet| !packet.has_timed_out()) else { continue };

@@ -40,7 +40,7 @@ impl Samples {
                 .with_context(|| format!("{measure} on shm ({setting})"))
         };
         self.shm_default.push(run_shm(Setting::Default)?);
-        self.ours.push(huygens::run(measure)?);
+        self.ours.push(huygens::run(&measure.to_string(), measure.unit())?);
         self.shm_without_cma.push(run_shm(Setting::WithoutCma)?);
         Ok(())
     }

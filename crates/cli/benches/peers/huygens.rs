@@ -6,15 +6,14 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::child::Child;
-use crate::measure::Measure;
 
-/// Returns the run's median, in the measure's unit.
-pub(crate) fn run(measure: Measure) -> Result<f64> {
+/// Returns the run's median, which must be in `unit`.
+pub(crate) fn run(measure: &str, unit: &str) -> Result<f64> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_huygens"));
-    command.args(["bench", &measure.to_string(), "--json"]);
+    command.args(["bench", measure, "--json"]);
     let name = format!("`huygens bench {measure} --json`");
     let output = Child::spawn(name.clone(), command)?.finish()?;
-    parse_median(&output, measure.unit()).with_context(|| format!("{name} printed {output:?}"))
+    parse_median(&output, unit).with_context(|| format!("{name} printed {output:?}"))
 }
 
 fn parse_median(output: &str, unit: &str) -> Result<f64> {

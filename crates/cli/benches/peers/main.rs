@@ -9,6 +9,7 @@
 
 mod child;
 mod comparison;
+mod footprint;
 mod huygens;
 mod measure;
 mod report;
@@ -87,6 +88,9 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
 
     let comparisons: Vec<_> = samples.iter().map(Samples::compare).collect();
     report::print_table(&comparisons);
-    let all_met = report::print_verdicts(&comparisons);
+    let mut all_met = report::print_verdicts(&comparisons);
+    if measures.is_empty() {
+        all_met &= footprint::print_verdicts()?;
+    }
     Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -119,20 +119,23 @@ impl Session {
     ) -> anyhow::Result<()> {
         let (register, entry) = definitions.find(name, self.chip)?;
         let offset = register.entry_offset(entry);
-        if let Some(value) = value {
-            let Contents(words) = Contents::parse(value, register, || self.read(register, entry))?;
-            words
-                .into_iter()
-                .enumerate()
-                .for_each(|(word, value)| self.bus.bar.write(offset.word(word), value));
+        let written = value
+            .map(|value| Contents::parse(value, register, || self.read(register, entry)))
+            .transpose()?;
+        for (word, &value) in written.iter().flat_map(|Contents(words)| words).enumerate() {
+            self.bus.bar.write(offset.word(word), value);
         }
+        let contents = self.read(register, entry);
         if !register.is_ours {
             output::note(format_args!(
                 "note: the simulator does not model {}, so there it reads as zero",
                 register.name
             ));
+        } else if written.is_some_and(|written| written != contents) {
+            output::note(
+                "note: it does not read back as written; some of its bits are not plain storage",
+            );
         }
-        let contents = self.read(register, entry);
         let heading =
             format!("{} at {offset:?} = {}", label(register, entry, entry), contents.to_hex());
         let text = || [heading].into_iter().chain(contents.field_lines(register, true));

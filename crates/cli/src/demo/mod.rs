@@ -63,7 +63,7 @@ fn open_input(path: &Path) -> Result<File, BadInput> {
     Ok(file)
 }
 
-/// The file is emptied only once it is known not to be the input.
+/// The file is not emptied here: the target does that when the first data has arrived.
 fn open_copy(path: &Path, input: &File) -> Result<File, BadInput> {
     let unwritable = |error| bad_input!("cannot write {path:?}: {error}");
     let copy = OpenOptions::new()
@@ -74,11 +74,8 @@ fn open_copy(path: &Path, input: &File) -> Result<File, BadInput> {
         .map_err(unwritable)?;
     let (ours, theirs) =
         (copy.metadata().map_err(unwritable)?, input.metadata().map_err(unwritable)?);
-    if ours.is_file() {
-        if (ours.dev(), ours.ino()) == (theirs.dev(), theirs.ino()) {
-            return Err(bad_input!("{path:?} is the file being sent; give --out another name"));
-        }
-        copy.set_len(0).map_err(unwritable)?;
+    if ours.is_file() && (ours.dev(), ours.ino()) == (theirs.dev(), theirs.ino()) {
+        return Err(bad_input!("{path:?} is the file being sent; give --out another name"));
     }
     Ok(copy)
 }

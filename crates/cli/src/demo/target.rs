@@ -30,6 +30,10 @@ pub(crate) fn run(common: &Common) -> anyhow::Result<()> {
             thread::sleep(LOOK_EVERY);
             continue;
         }
+        // Only now, so that a run that cannot start leaves an old copy as it was.
+        if consumed == 0 && copy.metadata()?.is_file() {
+            copy.set_len(0).context("cannot write the copy")?;
+        }
         while let Some(left @ 1..) = (published & !END_OF_FILE).checked_sub(received) {
             let piece = &mut piece[..PIECE_BYTES.min(left as usize)];
             region.read(window_offset(received), piece)?;

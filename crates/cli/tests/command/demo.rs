@@ -73,6 +73,9 @@ fn bad_paths_are_refused_and_nothing_is_lost() {
     assert_bad_input(&mut demo(&[".", "--out", "precious"]), "is a directory");
     assert_bad_input(&mut demo(&["precious", "--out", "alias"]), "is the file being sent");
     assert_bad_input(&mut demo(&["precious", "--out", "missing/copy"]), "cannot write");
+    // This file opens, and fails at the first read.
+    let unreadable = demo(&["/proc/self/mem", "--out", "precious"]).output().unwrap();
+    assert_eq!(unreadable.status.code(), Some(1), "{unreadable:?}");
     assert_eq!(fs::read_to_string(folder.path().join("precious")).unwrap(), "contents");
 }
 

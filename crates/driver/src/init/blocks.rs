@@ -58,7 +58,7 @@ pub(super) fn packet_tracking(hardware: &Hardware, packet_timeout: Duration) {
             .with_spt_timeout_epoch_sel(exponent)
             .with_sct_idle_epoch_sel(15)
             .with_sct_close_epoch_sel(exponent)
-            .with_tct_timeout_epoch_sel(exponent.max(30) + 5)
+            .with_tct_timeout_epoch_sel((exponent + 2).max(35))
     });
 
     registers.modify(queues::CHANNEL_HASH, |hash| {

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use huygens_bus::{Memory, PAGE_BYTES};
 use huygens_cassini::csr::event_engine::SoftwareState;
-use huygens_cassini::csr::management;
 use huygens_cassini::event::{
     self, BLOCK_WORDS, Event, EventHeader, EventQueueStatus, FIRST_BLOCK, RESERVED_BLOCKS,
 };
@@ -92,8 +91,7 @@ impl EventRing {
     pub fn arm(&mut self) -> bool {
         self.state = self.state.with_event_int_disable(false);
         self.acknowledge();
-        // Once this read returns, the store has arrived, and so has every event written before.
-        self.doorbell.bar.read(management::REVISION.offset());
+        self.doorbell.bar.flush();
         self.skip_to_event().is_none()
     }
 

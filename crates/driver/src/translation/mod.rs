@@ -194,6 +194,8 @@ impl Drop for Mapping {
         let (context, hardware) = (&self.context.0, self.context.0.group.hardware());
         if !hardware.tear_down("a mapping", || context.unmap(hardware, &self.pages)) {
             self.dma.retire_addresses();
+        } else if let Some(table) = &context.table {
+            lock(table).release(self.pages.clone());
         }
     }
 }

@@ -126,7 +126,7 @@ impl PageTable {
         Ok(pages)
     }
 
-    /// Clears the entries of `pages`. Their addresses, and tables left empty, are freed only once
+    /// Clears the entries of `pages`. Tables left empty are freed only once
     /// `invalidate` has succeeded, since the NIC may be in the middle of a walk.
     pub(super) fn remove(
         &mut self,
@@ -148,9 +148,12 @@ impl PageTable {
             }
             store(&self.root, span.root_index, PageTableEntry::new());
         }
-        invalidate().inspect_err(|_| emptied.iter_mut().for_each(DmaMapping::retire_addresses))?;
-        self.free.release(pages.clone());
-        Ok(())
+        invalidate().inspect_err(|_| emptied.iter_mut().for_each(DmaMapping::retire_addresses))
+    }
+
+    /// Makes the addresses of removed pages free for others.
+    pub(super) fn release(&mut self, pages: Range<u64>) {
+        self.free.release(pages);
     }
 
     pub(super) fn retire_addresses(&mut self) {

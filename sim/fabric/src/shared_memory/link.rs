@@ -26,6 +26,8 @@ struct Expected {
 #[derive(Debug)]
 pub(super) struct Link {
     pub(super) connection: Connection,
+    /// Tells it from the earlier links to the same node.
+    pub(super) serial: u64,
     /// The ring that this end reads.
     reads: Direction,
     /// The peer and the rings. At the accepting end they come with the peer's hello.
@@ -65,6 +67,7 @@ impl Link {
     pub(super) fn accepted(connection: Connection) -> Self {
         Self {
             connection,
+            serial: 0,
             reads: Direction::Requests,
             established: None,
             peer_bell: None,
@@ -107,7 +110,7 @@ impl Link {
         let has_room = sent.packets - received.packets < SLOTS
             && sent.bursts - received.bursts + u64::from(is_burst) <= BURST_CELLS;
         let Some((_, rings)) = self.established.as_ref().filter(|_| has_room) else {
-            return Departure::Blocked;
+            return Departure::Blocked { progress: self.serial << 40 | received.packets };
         };
         let payload =
             rings.payload(Direction::Requests, sent, is_burst, request.payload_bytes.into());

@@ -43,6 +43,7 @@ pub struct SharedMemoryCable {
     bell: Bell,
     bell_file: OwnedFd,
     links: Slab<Link>,
+    links_made: u64,
     /// The link that carries requests to each node.
     routes: FxHashMap<NodeId, usize>,
     hot: Vec<usize>,
@@ -94,6 +95,7 @@ impl SharedMemoryCable {
             bell: Bell(Memory::shared(&bell_file, BELL_BYTES)?),
             bell_file,
             links: Slab::new(),
+            links_made: 0,
             routes: FxHashMap::default(),
             hot: Vec::new(),
             unannounced: None,
@@ -167,7 +169,7 @@ impl SharedMemoryCable {
         self.heat(index);
     }
 
-    fn add(&mut self, link: Link) -> nix::Result<usize> {
+    fn add(&mut self, mut link: Link) -> nix::Result<usize> {
         let entry = self.links.vacant_entry();
         let index = entry.key();
         let watch = |descriptor: BorrowedFd<'_>, token| {
@@ -178,6 +180,8 @@ impl SharedMemoryCable {
             // Without it, the socket's closing and the NIC's timeouts still tell.
             let _ = watch(process, index as u64 | PEER_EXITED);
         }
+        self.links_made += 1;
+        link.serial = self.links_made;
         entry.insert(link);
         Ok(index)
     }
@@ -200,7 +204,7 @@ impl SharedMemoryCable {
             Ok(self.add(link)?)
         };
         let index = open().map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => Departure::Blocked,
+            io::ErrorKind::WouldBlock => Departure::Blocked { progress: 0 },
             io::ErrorKind::ConnectionRefused | io::ErrorKind::BrokenPipe => Departure::Unroutable,
             _ => {
                 tracing::warn!("cannot open a link to node {node}: {error}");

@@ -93,7 +93,7 @@ fn a_link_holds_as_many_requests_as_are_unanswered_over_many_laps() {
     for _ in 0..300 {
         assert!((0..slots).all(|_| send(&mut sender, &target) == Departure::Sent));
         assert_eq!(take(&mut target), (slots, 0));
-        assert_eq!(send(&mut sender, &target), Departure::Blocked);
+        assert!(matches!(send(&mut sender, &target), Departure::Blocked { .. }));
         assert_eq!(take(&mut sender), (0, slots));
     }
 }

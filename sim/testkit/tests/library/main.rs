@@ -3,8 +3,10 @@
 #![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod byte_array;
+mod competition;
 mod determinism;
 mod endpoints;
+mod failing_device;
 mod refusals;
 mod regions;
 
