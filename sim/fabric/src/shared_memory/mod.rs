@@ -42,6 +42,7 @@ pub struct SharedMemoryCable {
     bell: Bell,
     bell_file: OwnedFd,
     links: Slab<Link>,
+    links_made: u64,
     /// The link that carries requests to each node.
     routes: FxHashMap<NodeId, usize>,
     hot: Vec<usize>,
@@ -100,6 +101,7 @@ impl SharedMemoryCable {
             bell: Bell(Memory::shared(&bell_file, BELL_BYTES)?),
             bell_file,
             links: Slab::new(),
+            links_made: 0,
             routes: FxHashMap::default(),
             hot: Vec::new(),
             unannounced: None,
@@ -109,11 +111,6 @@ impl SharedMemoryCable {
     /// A way to wait for [`Self::serve_sockets`] to have work.
     pub fn watcher(&self) -> SocketWatcher {
         SocketWatcher(Arc::clone(&self.sockets))
-    }
-
-    /// How many links are open, in either direction.
-    pub fn link_count(&self) -> usize {
-        self.links.len()
     }
 
     /// Accepts new links, and notices wake-ups and departed peers. It never blocks.
@@ -178,7 +175,7 @@ impl SharedMemoryCable {
         self.heat(index);
     }
 
-    fn add(&mut self, link: Link) -> nix::Result<usize> {
+    fn add(&mut self, mut link: Link) -> nix::Result<usize> {
         let entry = self.links.vacant_entry();
         let index = entry.key();
         let watch = |descriptor: BorrowedFd<'_>, token| {
@@ -189,6 +186,8 @@ impl SharedMemoryCable {
             // Without it, the socket's closing and the NIC's timeouts still tell.
             let _ = watch(process, index as u64 | PEER_EXITED);
         }
+        self.links_made += 1;
+        link.serial = self.links_made;
         entry.insert(link);
         Ok(index)
     }
@@ -211,7 +210,7 @@ impl SharedMemoryCable {
             Ok(self.add(link)?)
         };
         let index = open().map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => Departure::Blocked,
+            io::ErrorKind::WouldBlock => Departure::Blocked { progress: 0 },
             io::ErrorKind::ConnectionRefused | io::ErrorKind::BrokenPipe => Departure::Unroutable,
             _ => {
                 tracing::warn!("cannot open a link to node {node}: {error}");
@@ -315,3 +314,6 @@ impl Cable for SharedMemoryCable {
         took_any
     }
 }
+
+#[cfg(test)]
+mod tests;
