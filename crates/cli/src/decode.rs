@@ -1,7 +1,7 @@
 //! `huygens decode`: names the fields of ring bytes.
 
 use std::fmt::Display;
-use std::io::{self, Read};
+use std::io;
 
 use huygens_cassini::command::{Command, InlinePayload};
 use huygens_cassini::event::{self, Event, EventHeader};
@@ -76,20 +76,8 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
 }
 
 fn read_standard_input() -> Result<String, BadInput> {
-    let mut bytes = Vec::new();
-    let read = io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| bad_input!("cannot read standard input: {error}"))? as u64
-        > MAX_INPUT_BYTES
-    {
-        return Err(bad_input!(
-            "standard input has more than {MAX_INPUT_BYTES} bytes; decode it in parts"
-        ));
-    }
-    String::from_utf8(bytes).map_err(|_| {
-        bad_input!(
-            "standard input is not UTF-8 text; give the bytes as hex, as `xxd -p` prints them"
-        )
-    })
+    let advice = "give the bytes as hex, as `xxd -p` prints them";
+    input::text(io::stdin(), "standard input", MAX_INPUT_BYTES, advice)
 }
 
 fn commands(words: &[u64]) -> Result<Vec<Item>, BadInput> {

@@ -1,6 +1,7 @@
-//! Reading numbers, sizes and hex as people and tools write them.
+//! Reading text, numbers, sizes and hex as people and tools write them.
 
 use std::fmt;
+use std::io::Read;
 
 /// Something that the user gave is wrong.
 #[derive(Debug)]
@@ -21,6 +22,23 @@ macro_rules! bad_input {
     };
 }
 pub(crate) use bad_input;
+
+/// All the text of `source`, without a byte-order mark. `advice` is for when it is not text.
+pub(crate) fn text(
+    source: impl Read,
+    name: &str,
+    max_bytes: u64,
+    advice: &str,
+) -> Result<String, BadInput> {
+    let mut bytes = Vec::new();
+    let read = source.take(max_bytes + 1).read_to_end(&mut bytes);
+    if read.map_err(|error| bad_input!("cannot read {name}: {error}"))? as u64 > max_bytes {
+        return Err(bad_input!("{name} has more than {max_bytes} bytes; give it in parts"));
+    }
+    let text =
+        str::from_utf8(&bytes).map_err(|_| bad_input!("{name} is not UTF-8 text; {advice}"))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
 
 /// A size such as `4096`, `4k` or `1MiB`. Every unit is a power of 1024.
 pub(crate) fn size(text: &str) -> Result<usize, BadInput> {

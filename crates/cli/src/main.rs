@@ -41,6 +41,9 @@ struct Common {
     #[arg(long, global = true, value_name = "NAME")]
     #[expect(clippy::doc_markdown, reason = "this is the text of --help")]
     device: Option<String>,
+    /// Let the command write to a real card, which resets and initialises it
+    #[arg(long, global = true)]
+    allow_writes: bool,
     /// Print the result as one JSON value
     #[arg(long, global = true)]
     json: bool,
@@ -72,8 +75,21 @@ impl Common {
         DeviceName::resolve(self.device.as_deref())
     }
 
+    /// The device, for a command that does more than read it.
+    fn writable_device(&self) -> anyhow::Result<DeviceName> {
+        let device = self.device()?;
+        let is_simulated = matches!(device, DeviceName::Simulator);
+        anyhow::ensure!(
+            is_simulated || self.allow_writes,
+            BadInput(format!(
+                "this would write to the card {device}; add --allow-writes if it may"
+            ))
+        );
+        Ok(device)
+    }
+
     fn open_domain(&self) -> anyhow::Result<Domain> {
-        Ok(Domain::builder().device(self.device()?.to_string()).open()?)
+        Ok(Domain::builder().device(self.writable_device()?.to_string()).open()?)
     }
 }
 

@@ -1,6 +1,8 @@
 //! `huygens csr`: the control and status registers, by name.
 
 mod definitions;
+mod off_limits;
+mod script;
 mod value;
 
 use std::path::PathBuf;
@@ -9,9 +11,11 @@ use definitions::{Definition, Definitions};
 use huygens_bus::Bus;
 use huygens_cassini::{Chip, csr};
 use huygens_driver::{Device, DeviceOptions, Identity};
+use script::Access;
 use serde_json::Value;
 use value::Contents;
 
+use crate::input::{BadInput, bad_input};
 use crate::{Common, output};
 
 /// Parts of the names that a dump leaves out: reading these can disturb a card, and the last four
@@ -60,8 +64,20 @@ enum Action {
         /// A number, or FIELD=NUMBER,... to change only those fields
         value: String,
     },
+    /// Do a file's reads and writes in one open, since each open resets the NIC
+    Run {
+        /// One `read NAME` or `write NAME VALUE` on each line; # starts a comment
+        file: PathBuf,
+    },
     /// Read every register that is safe to read
     Dump,
+}
+
+/// An access that has been checked against the chip.
+struct Step<'a> {
+    register: &'a Definition,
+    entry: usize,
+    access: &'a Access,
 }
 
 /// An open NIC.
@@ -74,13 +90,24 @@ struct Session {
 
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> {
     let definitions = Definitions::load(arguments.defs.as_deref())?;
-    let open = || Session::open(common, arguments.init);
-    match &arguments.action {
-        Action::List => list(common, &definitions),
-        Action::Read { name } => open()?.access(common, &definitions, name, None),
-        Action::Write { name, value } => open()?.access(common, &definitions, name, Some(value)),
-        Action::Dump => open()?.dump(common, &definitions),
-    }
+    let accesses = match &arguments.action {
+        Action::List => return list(common, &definitions),
+        Action::Dump => {
+            return Session::open(common, arguments.init, &[])?.dump(common, &definitions);
+        }
+        Action::Read { name } => vec![Access::new(name, None)],
+        Action::Write { name, value } => vec![Access::new(name, Some(value))],
+        Action::Run { file } => script::load(file)?,
+    };
+    let session = Session::open(common, arguments.init, &accesses)?;
+    let check = |access| session.check(&definitions, access).map_err(|why| access.locate(why));
+    let steps: Vec<_> = accesses.iter().map(check).collect::<Result<_, _>>()?;
+    let mut results = steps.iter().map(|step| session.perform(common, step));
+    let json = match arguments.action {
+        Action::Run { .. } => results.collect(),
+        _ => results.next().transpose().map(Value::from),
+    }?;
+    if common.json { output::line(json) } else { Ok(()) }
 }
 
 fn list(common: &Common, Definitions(all): &Definitions) -> anyhow::Result<()> {
@@ -97,8 +124,10 @@ fn list(common: &Common, Definitions(all): &Definitions) -> anyhow::Result<()> {
 }
 
 impl Session {
-    fn open(common: &Common, must_initialise: bool) -> anyhow::Result<Self> {
-        let bus = common.device()?.open(None)?;
+    fn open(common: &Common, must_initialise: bool, accesses: &[Access]) -> anyhow::Result<Self> {
+        let will_write = must_initialise || accesses.iter().any(|access| access.value.is_some());
+        let device = if will_write { common.writable_device()? } else { common.device()? };
+        let bus = device.open(None)?;
         let driver = must_initialise
             .then(|| Device::open(bus.clone(), &DeviceOptions::default()))
             .transpose()?;
@@ -110,18 +139,25 @@ impl Session {
         Contents((0..register.words).map(|word| self.bus.bar.read(offset.word(word))).collect())
     }
 
-    fn access(
+    /// Finds what is wrong with an access, without touching the NIC.
+    fn check<'a>(
         &self,
-        common: &Common,
-        definitions: &Definitions,
-        name: &str,
-        value: Option<&str>,
-    ) -> anyhow::Result<()> {
-        let (register, entry) = definitions.find(name, self.chip)?;
+        definitions: &'a Definitions,
+        access: &'a Access,
+    ) -> Result<Step<'a>, BadInput> {
+        let (register, entry) = definitions.find(&access.name, self.chip)?;
+        let step = Step { register, entry, access };
+        step.contents_to_write(|| Contents(vec![0; register.words]))?;
+        Ok(step)
+    }
+
+    /// Gives the result as JSON. Text is printed at once, since the next access may hang the host.
+    fn perform(&self, common: &Common, step: &Step<'_>) -> anyhow::Result<Value> {
+        let &Step { register, entry, access } = step;
         let offset = register.entry_offset(entry);
-        let written = value
-            .map(|value| Contents::parse(value, register, || self.read(register, entry)))
-            .transpose()?;
+        let written = step
+            .contents_to_write(|| self.read(register, entry))
+            .map_err(|why| access.locate(why))?;
         for (word, &value) in written.iter().flat_map(|Contents(words)| words).enumerate() {
             self.bus.bar.write(offset.word(word), value);
         }
@@ -132,14 +168,18 @@ impl Session {
                 register.name
             ));
         } else if written.is_some_and(|written| written != contents) {
-            output::note(
-                "note: it does not read back as written; some of its bits are not plain storage",
-            );
+            output::note(format_args!(
+                "note: {} does not read back as written; some of its bits are not plain storage",
+                register.name
+            ));
         }
-        let heading =
-            format!("{} at {offset:?} = {}", label(register, entry, entry), contents.to_hex());
-        let text = || [heading].into_iter().chain(contents.field_lines(register, true));
-        output::result(common, || contents.to_json(register, entry), text)
+        if !common.json {
+            let heading =
+                format!("{} at {offset:?} = {}", label(register, entry, entry), contents.to_hex());
+            let mut lines = [heading].into_iter().chain(contents.field_lines(register, true));
+            lines.try_for_each(output::line)?;
+        }
+        Ok(contents.to_json(register, entry))
     }
 
     fn dump(&self, common: &Common, Definitions(all): &Definitions) -> anyhow::Result<()> {
@@ -173,6 +213,27 @@ impl Session {
             [heading].into_iter().chain(contents.field_lines(register, false))
         });
         output::result(common, || json.collect(), || text)
+    }
+}
+
+impl Step<'_> {
+    /// What a write makes of the `current` contents, if that may be stored.
+    fn contents_to_write(
+        &self,
+        current: impl FnOnce() -> Contents,
+    ) -> Result<Option<Contents>, BadInput> {
+        let Some(value) = &self.access.value else { return Ok(None) };
+        let contents = Contents::parse(value, self.register, current)?;
+        let offset = self.register.entry_offset(self.entry);
+        for (word, &value) in contents.0.iter().enumerate() {
+            if let Some(reason) = off_limits::objection(offset.word(word), value) {
+                return Err(bad_input!(
+                    "{} {reason}; use HPE's tools for that",
+                    self.register.name
+                ));
+            }
+        }
+        Ok(Some(contents))
     }
 }
 

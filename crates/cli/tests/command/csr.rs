@@ -122,3 +122,52 @@ fn wrong_names_and_values_say_what_would_be_right() {
         assert_bad_input(&mut huygens(&[&["csr"], arguments].concat()), advice);
     }
 }
+
+#[test]
+fn flash_firmware_and_cold_reset_are_never_written() {
+    // The second word of this register is the first of the flash window.
+    const DISGUISED: &str =
+        r#"{"c_harmless": {"__offset": 272629752, "__size": 16, "__entries": 1}}"#;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, DISGUISED).unwrap();
+    for (arguments, advice) in [
+        (&["c_mb_cfg_misc", "cold_rst=1"][..], "cold reset"),
+        (&["c_hni_uc_sbr_intr", "0x201"], "firmware"),
+        (&["c_harmless", "0", "--defs", file.path().to_str().unwrap()], "flash"),
+    ] {
+        let arguments = [&["csr", "--allow-writes", "write"], arguments].concat();
+        assert_bad_input(&mut huygens(&arguments), advice);
+    }
+    let warm_reset = json(&["csr", "write", "c_mb_cfg_misc", "nic_warm_rst0=0"]);
+    assert_eq!(warm_reset["fields"]["nic_warm_rst0"], 0);
+}
+
+#[test]
+fn a_file_of_accesses_shares_one_open() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let script = "\u{feff}# As Windows saves it\r\nWRITE c_mb_dbg_scratch[1] 0x2a\r\n\r\n\
+                  \tread c_mb_dbg_scratch[0]\r\nread c_mb_dbg_scratch[1] # still there";
+    fs::write(&file, script).unwrap();
+    let printed = text(&["csr", "run", file.path().to_str().unwrap()]);
+    let headings = printed.lines().filter(|line| line.starts_with("c_mb_dbg_scratch"));
+    let values: Vec<_> = headings.map(|line| &line[line.len() - 2..]).collect();
+    assert_eq!(values, ["2a", "00", "2a"]);
+    let results = json(&["csr", "run", file.path().to_str().unwrap()]);
+    let entries: Vec<_> =
+        results.as_array().unwrap().iter().map(|result| &result["entry"]).collect();
+    assert_eq!(entries, [1, 0, 1]);
+}
+
+#[test]
+fn a_bad_line_is_named_before_any_access_is_done() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (line, advice) in [
+        ("peek c_mb_sts_rev", "line 2: expected `read NAME`"),
+        ("read c_mb_sts_revision", "line 2: no register"),
+        ("write c_pct_cfg_timing stall_ctr=32", "line 2: \"32\" does not fit"),
+        ("write c_mb_cfg_misc cold_rst=1", "line 2: c_mb_cfg_misc would start a cold reset"),
+    ] {
+        fs::write(&file, format!("write c_mb_dbg_scratch 1\n{line}\n")).unwrap();
+        assert_bad_input(&mut huygens(&["csr", "run", file.path().to_str().unwrap()]), advice);
+    }
+}
