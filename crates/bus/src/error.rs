@@ -36,6 +36,18 @@ pub enum BusError {
         /// The limit.
         limit: usize,
     },
+    /// Pinning the memory would take the process over `RLIMIT_MEMLOCK`.
+    #[error(
+        "cannot pin {wanted} bytes: the locked-memory limit is {limit}, and {locked} are in use; raise `ulimit -l`, or close some regions"
+    )]
+    LockedMemoryLimit {
+        /// The size asked for.
+        wanted: u64,
+        /// What the process has pinned or locked.
+        locked: u64,
+        /// The limit, in bytes.
+        limit: u64,
+    },
     /// The IOMMU refused a mapping or its removal.
     #[error("the IOMMU refused {bytes} bytes at bus address {address:#x}: {cause}")]
     MappingRefused {

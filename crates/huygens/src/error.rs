@@ -114,6 +114,7 @@ impl Classify for BusError {
             Self::Inherited => ErrorKind::Forked,
             Self::OutOfMemory { .. }
             | Self::OutOfBusAddresses { .. }
+            | Self::LockedMemoryLimit { .. }
             | Self::MappingLimit { .. } => ErrorKind::Exhausted,
             Self::NodeIdInUse(_) | Self::NodeIdNotUnicast(_) => ErrorKind::InvalidInput,
             Self::OtherFabric(_) => ErrorKind::Unreachable,

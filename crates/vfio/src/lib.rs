@@ -5,6 +5,7 @@
 
 mod clock;
 mod fabric;
+pub mod kernel;
 mod vectors;
 
 use std::sync::Arc;
