@@ -3,6 +3,8 @@
 //!
 //! - [`InProcess`]: in real time, cabled by shared memory to NICs in other processes.
 //! - [`VirtualFabric`]: many NICs in one thread on a virtual clock, where a seed fixes the run.
+//!
+//! [`QemuNic`] gives no bus: it is a PCI device in a guest, whose own kernel hands it to the driver.
 
 #![forbid(unsafe_code)]
 
@@ -10,9 +12,11 @@ mod card;
 mod hesitation;
 mod in_process;
 mod port;
+mod qemu;
 mod served;
 mod virtual_fabric;
 
 pub use in_process::InProcess;
+pub use qemu::QemuNic;
 pub use served::ServedNic;
 pub use virtual_fabric::VirtualFabric;

@@ -21,6 +21,19 @@ pub struct DirectHost {
 #[repr(align(8))]
 struct AlignedWord([u8; 8]);
 
+/// Copies `from` to `memory`, indivisibly if that is 1, 2, 4 or 8 aligned bytes.
+#[inline]
+pub fn store_bytes(memory: VolatileSlice<'_>, from: VolatileSlice<'_>) {
+    let mut aligned = AlignedWord([0; 8]);
+    match aligned.0.get_mut(..from.len()) {
+        Some(word) => {
+            from.copy_to(word);
+            memory.copy_from(word);
+        }
+        None => from.copy_to_volatile_slice(memory),
+    }
+}
+
 impl DirectHost {
     /// Calls `copy` with host memory and the matching part of `data`, once for each mapping.
     #[inline]
@@ -68,16 +81,7 @@ impl Host for DirectHost {
     fn write(&mut self, address: BusAddress, from: VolatileSlice<'_>) -> Result<(), DmaError> {
         // Pairs with the acquire load of whoever watches this memory.
         fence(Release);
-        self.for_each_mapping(address, from, DmaAccess::ReadWrite, |memory, from| {
-            let mut aligned = AlignedWord([0; 8]);
-            match aligned.0.get_mut(..from.len()) {
-                Some(word) => {
-                    from.copy_to(word);
-                    memory.copy_from(word);
-                }
-                None => from.copy_to_volatile_slice(memory),
-            }
-        })
+        self.for_each_mapping(address, from, DmaAccess::ReadWrite, store_bytes)
     }
 
     #[inline]

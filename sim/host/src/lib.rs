@@ -5,7 +5,7 @@
 mod direct;
 mod iommu;
 
-pub use direct::DirectHost;
+pub use direct::{DirectHost, store_bytes};
 use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
 pub use iommu::IommuModel;
