@@ -5,6 +5,7 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use huygens_bus::{Bus, BusError};
@@ -15,7 +16,8 @@ pub const DEVICE_VARIABLE: &str = "HUYGENS_DEVICE";
 pub const FABRIC_VARIABLE: &str = "HUYGENS_FABRIC";
 
 /// Prefixes that are set aside for backends that this version does not have.
-const RESERVED_PREFIXES: [&str; 4] = ["sim:", "vfio:", "vfio-user:", "cxi:"];
+const RESERVED_PREFIXES: [&str; 3] = ["sim:", "vfio:", "cxi:"];
+const VFIO_USER_PREFIX: &str = "vfio-user:";
 
 /// A device that can be opened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum DeviceName {
     /// `sim`: a simulated Cassini in this process, as fast as it can go.
     #[default]
     Simulator,
+    /// `vfio-user:SOCKET`: the device that a server offers on this Unix socket.
+    VfioUser(PathBuf),
 }
 
 /// Why a device could not be opened.
@@ -36,6 +40,9 @@ pub enum OpenError {
     /// The name is that of a backend that this version does not have.
     #[error("this version of Huygens cannot open {0:?}; use \"sim\"")]
     NotAvailable(String),
+    /// The name ends before its socket.
+    #[error("{VFIO_USER_PREFIX} needs the path of a socket, as in {VFIO_USER_PREFIX}nic.sock")]
+    MissingSocket,
     /// The name came from [`DEVICE_VARIABLE`], and is no good.
     #[error("{DEVICE_VARIABLE}: {0}")]
     Variable(Box<Self>),
@@ -53,6 +60,10 @@ impl FromStr for DeviceName {
     fn from_str(name: &str) -> Result<Self, OpenError> {
         match name.trim().to_ascii_lowercase().as_str() {
             "sim" => Ok(Self::Simulator),
+            VFIO_USER_PREFIX => Err(OpenError::MissingSocket),
+            other if other.starts_with(VFIO_USER_PREFIX) => {
+                Ok(Self::VfioUser(name.trim()[VFIO_USER_PREFIX.len()..].into()))
+            }
             other if RESERVED_PREFIXES.iter().any(|prefix| other.starts_with(prefix)) => {
                 Err(OpenError::NotAvailable(name.into()))
             }
@@ -65,6 +76,7 @@ impl fmt::Display for DeviceName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Simulator => formatter.write_str("sim"),
+            Self::VfioUser(socket) => write!(formatter, "{VFIO_USER_PREFIX}{}", socket.display()),
         }
     }
 }
@@ -93,6 +105,7 @@ impl DeviceName {
         let fabric = fabric.map(OsString::from).or_else(|| variable(FABRIC_VARIABLE));
         match self {
             Self::Simulator => open_simulator(&fabric.unwrap_or_default()),
+            Self::VfioUser(socket) => Ok(huygens_vfio::user::open(socket)?),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What can go wrong at the seam.
 
 use std::io;
+use std::path::PathBuf;
 
 use huygens_cassini::{InterruptVector, NodeId};
 
@@ -57,6 +58,14 @@ pub enum BusError {
         bytes: u64,
         /// The error number that the kernel gives for this.
         cause: io::Error,
+    },
+    /// A socket on which a device is served, or is to be, cannot be used.
+    #[error("socket {}: {problem}", path.display())]
+    Socket {
+        /// Its file.
+        path: PathBuf,
+        /// What is wrong, and what to change.
+        problem: String,
     },
     /// The caller is a child of the process that opened the device.
     #[error("this object belongs to the parent process; open a new device after a fork")]

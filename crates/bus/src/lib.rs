@@ -15,6 +15,7 @@ mod memory;
 mod ranges;
 mod real_time;
 mod route;
+mod sealed;
 mod seam;
 mod signal;
 mod time;
@@ -27,6 +28,7 @@ pub use memory::{Memory, PAGE_BYTES};
 pub use ranges::RangeAllocator;
 pub use real_time::{BackgroundThread, EmptyPolls, RandomSource};
 pub use route::Route;
+pub use sealed::sealed_file;
 pub use seam::{
     Bar, Bus, Chore, ConfigSpace, InterruptTarget, Interrupts, Iommu, IommuLimits, Network,
     Scheduler,

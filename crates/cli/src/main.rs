@@ -7,6 +7,8 @@ mod demo;
 mod input;
 mod output;
 mod partner;
+#[cfg(feature = "sim")]
+mod sim;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -59,6 +61,9 @@ enum Command {
     Csr(csr::Arguments),
     /// Measure between two processes, and check the data
     Bench(bench::Arguments),
+    /// Run a simulated NIC for other processes
+    #[cfg(feature = "sim")]
+    Sim(sim::Arguments),
     /// The second process of `demo`
     #[command(hide = true)]
     DemoTarget,
@@ -89,6 +94,8 @@ fn main() -> ExitCode {
         Command::Decode(arguments) => decode::run(&common, &arguments),
         Command::Csr(arguments) => csr::run(&common, &arguments),
         Command::Bench(arguments) => bench::run(&common, &arguments),
+        #[cfg(feature = "sim")]
+        Command::Sim(arguments) => sim::run(&common, &arguments),
         Command::DemoTarget => demo::run_target(&common),
         Command::BenchTarget(arguments) => bench::run_target(&common, &arguments),
     };

@@ -13,8 +13,10 @@ use std::{env, thread};
 
 use anyhow::{Context, bail, ensure};
 use huygens::{Region, RegionDescriptor};
+use huygens_backend::DeviceName;
 
 use crate::Common;
+use crate::input::BadInput;
 
 /// How long the other process may take over any one thing.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -27,17 +29,18 @@ pub(crate) struct Partner {
 }
 
 impl Partner {
-    /// Runs this program again with `arguments`, on the same kind of device.
+    /// Runs this program again with `arguments`, on a simulated NIC of its own.
     pub(crate) fn start(
         common: &Common,
         arguments: &[String],
         output: Stdio,
     ) -> anyhow::Result<Self> {
+        let device = second_device(&common.device()?)?;
         let (socket, theirs) = UnixStream::pair().context("cannot make a socket pair")?;
         socket.set_read_timeout(Some(PATIENCE))?;
         let child = Command::new(env::current_exe().context("cannot find this program")?)
             .args(arguments)
-            .args(["--device", &common.device()?.to_string()])
+            .args(["--device", &device.to_string()])
             .args(common.verbose.then_some("--verbose"))
             .stdin(OwnedFd::from(theirs))
             .stdout(output)
@@ -79,6 +82,17 @@ impl Partner {
             ensure!(Instant::now() < deadline, "the second process did not finish in {PATIENCE:?}");
             thread::sleep(Duration::from_micros(200));
         }
+    }
+}
+
+/// A device is held by one process, so the second needs another that the first can reach.
+pub(crate) fn second_device(first: &DeviceName) -> anyhow::Result<DeviceName> {
+    match first {
+        DeviceName::Simulator | DeviceName::VfioUser(_) => Ok(DeviceName::Simulator),
+        _ => bail!(BadInput(format!(
+            "this command runs two processes, and only one can hold {first}; \
+             use --device sim or --device vfio-user:SOCKET"
+        ))),
     }
 }
 

@@ -6,6 +6,7 @@
 mod clock;
 mod fabric;
 pub mod kernel;
+pub mod user;
 mod vectors;
 
 use std::sync::Arc;

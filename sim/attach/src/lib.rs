@@ -5,6 +5,7 @@
 //! - [`VirtualFabric`]: many NICs in one thread on a virtual clock, where a seed fixes the run.
 //!
 //! [`QemuNic`] gives no bus: it is a PCI device in a guest, whose own kernel hands it to the driver.
+//! A [`VfioUserServer`] gives no bus: it serves its NIC to a driver in another process.
 
 #![forbid(unsafe_code)]
 
@@ -14,9 +15,11 @@ mod in_process;
 mod port;
 mod qemu;
 mod served;
+mod vfio_user;
 mod virtual_fabric;
 
 pub use in_process::InProcess;
 pub use qemu::QemuNic;
 pub use served::ServedNic;
+pub use vfio_user::VfioUserServer;
 pub use virtual_fabric::VirtualFabric;

@@ -76,6 +76,8 @@ pub(super) fn send(common: &Common, file: File, copy: Option<File>) -> anyhow::R
 
 impl Transfer {
     fn set_up(common: &Common, copy: Option<File>, steps: &mut Steps<'_>) -> anyhow::Result<Self> {
+        // Opening resets a card, which must not happen for a run that cannot follow.
+        crate::partner::second_device(&common.device()?)?;
         let start = Instant::now();
         let domain = common.open_domain()?;
         let detail = format!(

@@ -11,14 +11,17 @@ mod interrupts;
 mod registration;
 mod reset;
 mod rig;
+mod server;
 mod transfers;
 
 use std::env;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use huygens::Translation;
 use libtest_mimic::{Arguments, Trial};
 use rig::{Direction, Pair, Rig};
+use server::Server;
 
 /// A test's name, and its body. Each runs in every mode and direction.
 type Case = (&'static str, fn(&Pair));
@@ -40,17 +43,23 @@ const DIRECTIONS: [(&str, Direction); 3] = [
     ("from_peer", Direction::FromPeer),
 ];
 
-fn main() {
+fn main() -> ExitCode {
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    let private_fabric = format!("conformance-{}", std::process::id());
-    let fabric = variable("HUYGENS_FABRIC");
-    let device = variable("HUYGENS_DEVICE").unwrap_or_else(|| "sim".into());
-    let rig = if device == "sim" {
-        Rig::new(&device, Some("sim"), Some(&private_fabric))
-    } else {
-        Rig::new(&device, variable("HUYGENS_PEER_DEVICE").as_deref(), fabric.as_deref())
+    let run = |rigs: Vec<Rig>| {
+        libtest_mimic::run(&arguments, rigs.into_iter().flat_map(trials).collect()).exit_code()
     };
-    libtest_mimic::run(&arguments, trials(rig)).exit();
+    let fabric = format!("conformance-{}", std::process::id());
+    let with_simulated_peer = |device: &str| Rig::new(device, Some("sim"), Some(&fabric));
+    match variable("HUYGENS_DEVICE").as_deref() {
+        None => {
+            let server = Server::start(&fabric);
+            run(vec![with_simulated_peer("sim"), with_simulated_peer(&server.device)])
+        }
+        Some("sim") => run(vec![with_simulated_peer("sim")]),
+        Some(device) => {
+            run(vec![Rig::new(device, variable("HUYGENS_PEER_DEVICE").as_deref(), None)])
+        }
+    }
 }
 
 fn variable(name: &str) -> Option<String> {

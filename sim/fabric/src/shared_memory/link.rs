@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use huygens_bus::{Memory, VolatileSlice};
+use huygens_bus::{Memory, VolatileSlice, sealed_file};
 use huygens_cassini::NodeId;
 
 use super::bell::{BELL_BYTES, Bell};
 use super::ring::{BURST_CELLS, Direction, Garbage, LINK_BYTES, Position, Rings, SLOTS};
-use super::socket::{Connection, Message, map_sealed, sealed_file};
+use super::socket::{Connection, Message, map_sealed};
 use crate::{Departure, Filling, Receiver, Reception, Request, Response};
 
 /// The most packets taken from one link before the others get a turn.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bell::{BELL_BYTES, Bell};
-use huygens_bus::{BusError, Memory, Signal, VolatileSlice};
+use huygens_bus::{BusError, Memory, Signal, VolatileSlice, sealed_file};
 use huygens_cassini::NodeId;
 use link::Link;
 use nix::errno::Errno;
@@ -24,7 +24,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use rustc_hash::FxHashMap;
 use slab::Slab;
 pub use socket::FabricId;
-use socket::{Connection, Listener, sealed_file};
+use socket::{Connection, Listener};
 
 use crate::{Cable, Departure, Filling, MAX_BURST_PACKETS, Receiver, Request};
 

@@ -13,13 +13,12 @@ use huygens_bus::{BusError, Memory, Route};
 use huygens_cassini::NodeId;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{
     AddressFamily, Backlog, ControlMessage, MsgFlags, Shutdown, SockFlag, SockType, UnixAddr,
     accept4, bind, connect, getsockopt, listen, sendmsg, shutdown, socket, sockopt,
 };
 use nix::sys::stat::fstat;
-use nix::unistd::{ftruncate, geteuid};
+use nix::unistd::geteuid;
 
 /// Changes whenever the rings or the messages do. It is part of every socket's name, so NICs of
 /// different versions are simply on different fabrics.
@@ -184,16 +183,6 @@ impl Drop for Connection {
         // Closing is not enough while a forked child holds a copy.
         let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);
     }
-}
-
-/// Zeroed memory that can be passed to a peer, and whose size can no longer change.
-pub(super) fn sealed_file(bytes: NonZeroUsize) -> nix::Result<OwnedFd> {
-    let file =
-        memfd_create(c"huygens-fabric", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
-    ftruncate(&file, bytes.get().try_into().map_err(|_| Errno::EFBIG)?)?;
-    let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
-    fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
-    Ok(file)
 }
 
 /// Maps a peer's file, unless the peer could make it too short and so kill us.
