@@ -83,7 +83,7 @@ impl Common {
     /// The device, for a command that does more than read it.
     fn writable_device(&self) -> anyhow::Result<DeviceName> {
         let device = self.device()?;
-        let is_simulated = matches!(device, DeviceName::Simulator);
+        let is_simulated = matches!(device, DeviceName::Simulator | DeviceName::VfioUser(_));
         anyhow::ensure!(
             is_simulated || self.allow_writes,
             BadInput(format!(
