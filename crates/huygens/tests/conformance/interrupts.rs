@@ -44,8 +44,8 @@ fn an_interrupt_wakes_only_its_own_endpoint(pair: &Pair) {
     assert!(!becomes_readable(&idle, Duration::from_millis(10)));
 }
 
-/// The put outlasts the polling with which a wait starts. Without an interrupt, the wait would
-/// find the completion only at its timeout.
+/// The puts outlast the polling with which a wait starts, even if that loses its core for a while.
+/// Without an interrupt, the wait would find the completion only at its timeout.
 fn a_blocking_wait_ends_with_the_completion_or_else_the_timeout(pair: &Pair) {
     let (bytes, (window, remote)) = (pattern(2 << 20, 3), pair.window(2 << 20));
     let (source, mut endpoint) = (pair.buffer(&bytes), pair.endpoint());
@@ -53,6 +53,9 @@ fn a_blocking_wait_ends_with_the_completion_or_else_the_timeout(pair: &Pair) {
     assert!(endpoint.wait(brief).unwrap().is_none());
     assert!(start.elapsed() >= brief);
 
+    for _ in 0..48 {
+        endpoint.post(Operation::put(&source, remote.at(0)).quiet()).unwrap();
+    }
     let id = endpoint.post(Operation::put(&source, remote.at(0)).until_visible()).unwrap();
     let completion = endpoint.wait(PATIENCE).unwrap().unwrap();
     assert!(start.elapsed() < PATIENCE, "the wait slept through the completion");
