@@ -4,6 +4,8 @@ mod bench;
 mod csr;
 mod decode;
 mod demo;
+mod devices;
+mod doctor;
 mod input;
 mod output;
 mod partner;
@@ -59,6 +61,10 @@ enum Command {
     Decode(decode::Arguments),
     /// List, read and write the NIC's registers by name
     Csr(csr::Arguments),
+    /// List the cards of this host, and what is near each
+    Devices(devices::Arguments),
+    /// Check that this host can lend a card to a process, and say how to fix it
+    Doctor(doctor::Arguments),
     /// Measure between two processes, and check the data
     Bench(bench::Arguments),
     /// Run a simulated NIC for other processes
@@ -93,6 +99,8 @@ fn main() -> ExitCode {
         Command::Demo(arguments) => demo::run(&common, &arguments),
         Command::Decode(arguments) => decode::run(&common, &arguments),
         Command::Csr(arguments) => csr::run(&common, &arguments),
+        Command::Devices(arguments) => devices::run(&common, &arguments),
+        Command::Doctor(arguments) => doctor::run(&common, &arguments),
         Command::Bench(arguments) => bench::run(&common, &arguments),
         #[cfg(feature = "sim")]
         Command::Sim(arguments) => sim::run(&common, &arguments),

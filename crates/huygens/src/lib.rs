@@ -26,6 +26,7 @@ mod exposure;
 mod operation;
 mod region;
 mod remote;
+mod topology;
 
 pub use access::Access;
 pub use address::Address;
@@ -35,6 +36,8 @@ pub use domain::{Domain, DomainBuilder, Translation};
 pub use endpoint::{Completion, Endpoint, OperationId};
 pub use error::{Error, ErrorKind};
 pub use huygens_cassini::{Chip, NodeId, ReturnCode};
+pub use huygens_vfio::discovery::{Cpu, CpuSet, IommuGroup, Nic, NumaNode, PciAddress, PcieLink};
 pub use operation::Operation;
 pub use region::{Region, Slice};
 pub use remote::{RemotePlace, RemoteRange, RemoteRegion};
+pub use topology::Topology;

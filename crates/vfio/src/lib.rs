@@ -4,6 +4,7 @@
 //! backends share: interrupts as eventfds, real time, and a fabric that needs no help.
 
 mod clock;
+pub mod discovery;
 mod fabric;
 pub mod kernel;
 pub mod user;

@@ -6,6 +6,9 @@ mod bench;
 mod csr;
 mod decode;
 mod demo;
+mod devices;
+mod doctor;
+mod fake_host;
 
 use std::ffi::OsStr;
 use std::io::Write;

@@ -6,12 +6,19 @@ use std::str::FromStr;
 use super::KernelError;
 
 /// A PCI address, such as `0000:41:00.0`. The domain may be left out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciAddress {
     domain: u32,
     bus: u8,
     device: u8,
     function: u8,
+}
+
+impl PciAddress {
+    /// The first address on the same bus.
+    pub(crate) fn first_on_bus(self) -> Self {
+        Self { device: 0, function: 0, ..self }
+    }
 }
 
 impl FromStr for PciAddress {
