@@ -14,6 +14,10 @@ demo file="README.md":
 test:
     cargo test --workspace
 
+# Test the kernel backend in a QEMU guest. It installs Debian's QEMU, and downloads its kernel.
+test-guest:
+    cargo run --locked --package huygens-sim-guest
+
 # Format the code.
 format:
     cargo fmt --all

@@ -171,3 +171,22 @@ fn a_bad_line_is_named_before_any_access_is_done() {
         assert_bad_input(&mut huygens(&["csr", "run", file.path().to_str().unwrap()]), advice);
     }
 }
+
+#[test]
+fn a_card_is_not_written_without_the_flag() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "read c_mb_sts_rev\nwrite c_mb_dbg_scratch 1").unwrap();
+    // No host has this address, so a command that gets as far as opening it says that.
+    let on_card =
+        |arguments: &[&str]| huygens(&[arguments, &["--device", "vfio:ffffffff:ff:1f.7"]].concat());
+    for arguments in [
+        &["csr", "write", "c_mb_dbg_scratch", "1"][..],
+        &["csr", "run", file.path().to_str().unwrap()],
+        &["csr", "dump", "--init"],
+        &["bench", "open-time"],
+    ] {
+        assert_bad_input(&mut on_card(arguments), "add --allow-writes");
+        assert_bad_input(on_card(arguments).arg("--allow-writes"), "no PCI function");
+    }
+    assert_bad_input(&mut on_card(&["csr", "read", "c_mb_sts_rev"]), "no PCI function");
+}
