@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use huygens_bus::{Bus, BusError};
+use huygens_vfio::kernel::{self, KernelError, PciAddress};
 
 /// The variable that names the device where the caller does not.
 pub const DEVICE_VARIABLE: &str = "HUYGENS_DEVICE";
@@ -16,7 +17,8 @@ pub const DEVICE_VARIABLE: &str = "HUYGENS_DEVICE";
 pub const FABRIC_VARIABLE: &str = "HUYGENS_FABRIC";
 
 /// Prefixes that are set aside for backends that this version does not have.
-const RESERVED_PREFIXES: [&str; 3] = ["sim:", "vfio:", "cxi:"];
+const RESERVED_PREFIXES: [&str; 2] = ["sim:", "cxi:"];
+const VFIO_PREFIX: &str = "vfio:";
 const VFIO_USER_PREFIX: &str = "vfio-user:";
 
 /// A device that can be opened.
@@ -26,6 +28,8 @@ pub enum DeviceName {
     /// `sim`: a simulated Cassini in this process, as fast as it can go.
     #[default]
     Simulator,
+    /// `vfio:PCI-ADDRESS`: a card that is bound to `vfio-pci`.
+    Vfio(PciAddress),
     /// `vfio-user:SOCKET`: the device that a server offers on this Unix socket.
     VfioUser(PathBuf),
 }
@@ -49,9 +53,23 @@ pub enum OpenError {
     /// The simulator was left out of this build.
     #[error("this build has no simulator; rebuild it with the cargo feature \"sim\"")]
     SimulatorNotBuilt,
+    /// The kernel would not hand the card over, or its address is no good.
+    #[error(transparent)]
+    Kernel(#[from] KernelError),
     /// The backend failed.
     #[error(transparent)]
     Bus(#[from] BusError),
+}
+
+impl OpenError {
+    /// Whether the name is good, and it is the device or its host that must change.
+    pub fn is_about_the_device(&self) -> bool {
+        match self {
+            Self::Kernel(KernelError::NotAnAddress(_) | KernelError::NoSuchFunction(_)) => false,
+            Self::Kernel(error) => !matches!(error, KernelError::NotCassini { .. }),
+            other => matches!(other, Self::Bus(_)),
+        }
+    }
 }
 
 impl FromStr for DeviceName {
@@ -63,6 +81,9 @@ impl FromStr for DeviceName {
             VFIO_USER_PREFIX => Err(OpenError::MissingSocket),
             other if other.starts_with(VFIO_USER_PREFIX) => {
                 Ok(Self::VfioUser(name.trim()[VFIO_USER_PREFIX.len()..].into()))
+            }
+            other if other.starts_with(VFIO_PREFIX) => {
+                Ok(Self::Vfio(other[VFIO_PREFIX.len()..].parse()?))
             }
             other if RESERVED_PREFIXES.iter().any(|prefix| other.starts_with(prefix)) => {
                 Err(OpenError::NotAvailable(name.into()))
@@ -76,6 +97,7 @@ impl fmt::Display for DeviceName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Simulator => formatter.write_str("sim"),
+            Self::Vfio(address) => write!(formatter, "{VFIO_PREFIX}{address}"),
             Self::VfioUser(socket) => write!(formatter, "{VFIO_USER_PREFIX}{}", socket.display()),
         }
     }
@@ -105,6 +127,7 @@ impl DeviceName {
         let fabric = fabric.map(OsString::from).or_else(|| variable(FABRIC_VARIABLE));
         match self {
             Self::Simulator => open_simulator(&fabric.unwrap_or_default()),
+            Self::Vfio(address) => Ok(kernel::open(*address)?),
             Self::VfioUser(socket) => Ok(huygens_vfio::user::open(socket)?),
         }
     }

@@ -119,7 +119,7 @@ fn main() -> ExitCode {
 
 fn is_bad_input(error: &anyhow::Error) -> bool {
     error.is::<BadInput>()
-        || error.downcast_ref().is_some_and(|error| !matches!(error, OpenError::Bus(_)))
+        || error.downcast_ref().is_some_and(|error: &OpenError| !error.is_about_the_device())
         || error
             .downcast_ref::<huygens::Error>()
             .is_some_and(|error| error.kind() == ErrorKind::InvalidInput)

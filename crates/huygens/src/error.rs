@@ -138,6 +138,7 @@ impl Classify for OpenError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Bus(error) => error.kind(),
+            _ if self.is_about_the_device() => ErrorKind::Device,
             _ => ErrorKind::InvalidInput,
         }
     }
