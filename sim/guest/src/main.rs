@@ -1,0 +1,83 @@
+//! Boots Debian's kernel in QEMU with a simulated Cassini, and runs the tests of the kernel
+//! backend there. `docs/vfio.md` tells how it works.
+
+mod boot;
+mod file_peer;
+mod initramfs;
+mod packages;
+mod programs;
+mod verdict;
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use file_peer::FilePeer;
+use huygens_sim_attach::QemuNic;
+use huygens_sim_guest::{
+    CARD_VARIABLE, HOST_INBOX_VARIABLE, OTHER_DEVICE_VARIABLE, TRAVELLING_FILE,
+};
+use initramfs::Initramfs;
+use packages::Packages;
+
+const CRATE_DIRECTORY: &str = env!("CARGO_MANIFEST_DIR");
+/// The test programs that the guest's `/init` runs.
+const PROGRAMS: [&str; 2] = ["in_guest", "conformance"];
+/// From power-on to power-off.
+const TIME_LIMIT: Duration = Duration::from_secs(360);
+
+fn main() -> Result<()> {
+    let start = Instant::now();
+    let directory = programs::target_directory()?.join("guest");
+    fs::create_dir_all(&directory)?;
+    let packages = Packages::fetch(&directory)?;
+    let programs = programs::build()?;
+
+    let fabric = format!("guest-{}", std::process::id());
+    let peer = FilePeer::start(&fabric, fs::read(packages.busybox())?)?;
+    let image = directory.join(format!("{fabric}.cpio"));
+    pack(&image, &packages, &programs, &peer).context("cannot build the initramfs")?;
+    let power_on = Instant::now();
+    let console = boot::run(&packages.kernel(), &image, &fabric);
+    fs::remove_file(&image)?;
+
+    let passed = verdict::count_passed(&console?)?;
+    let bytes = peer.finish()?;
+    println!(
+        "{passed} tests passed in the guest, and the host received its {bytes} bytes intact \
+         ({:.0?} in the guest, {:.0?} in all)",
+        power_on.elapsed(),
+        start.elapsed()
+    );
+    Ok(())
+}
+
+fn pack(image: &Path, packages: &Packages, programs: &[PathBuf], peer: &FilePeer) -> Result<()> {
+    let mut environment = String::new();
+    for (name, value) in [
+        ("HUYGENS_DEVICE", format!("vfio:{}", QemuNic::PCI_ADDRESS)),
+        (CARD_VARIABLE, QemuNic::PCI_ADDRESS.into()),
+        (OTHER_DEVICE_VARIABLE, boot::OTHER_DEVICE.into()),
+        (HOST_INBOX_VARIABLE, peer.descriptor.to_string()),
+    ] {
+        writeln!(environment, "export {name}='{value}'")?;
+    }
+    let mut archive = Initramfs::default();
+    archive.add_file("/init", include_bytes!("../init"));
+    archive.add_file("/environment", environment.as_bytes());
+    archive.add_file("/bar-pieces", QemuNic::BAR_PIECES.map(u32::to_le_bytes).as_flattened());
+    archive.add_file(TRAVELLING_FILE, &fs::read(packages.busybox())?);
+    archive.add_directory("/modules");
+    for module in fs::read_dir(packages.modules())? {
+        let module = module?;
+        let name = format!("/modules/{}", module.file_name().display());
+        archive.add_file(&name, &fs::read(module.path())?);
+    }
+    archive.add_directory("/tests");
+    for (name, path) in PROGRAMS.iter().zip(programs) {
+        archive.add_file(&format!("/tests/{name}"), &fs::read(path)?);
+    }
+    Ok(fs::write(image, archive.finish())?)
+}

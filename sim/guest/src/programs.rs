@@ -1,0 +1,46 @@
+//! Builds the guest's test programs, linked statically since it has no libraries.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{CRATE_DIRECTORY, PROGRAMS};
+
+pub(crate) fn target_directory() -> Result<PathBuf> {
+    let answer = messages(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+    let directory = answer.first().and_then(|metadata| metadata["target_directory"].as_str());
+    Ok(directory.context("cargo did not name its target directory")?.into())
+}
+
+/// The paths of [`PROGRAMS`], in that order.
+pub(crate) fn build() -> Result<Vec<PathBuf>> {
+    let artifacts = messages(
+        cargo()
+            .args(["test", "--no-run", "--message-format=json-render-diagnostics"])
+            .args(["--target=x86_64-unknown-linux-gnu", "-phuygens", "-phuygens-sim-guest"])
+            .args(PROGRAMS.map(|name| format!("--test={name}")))
+            .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"),
+    )?;
+    let path_of = |name: &&str| {
+        let mut named = artifacts.iter().filter(|artifact| artifact["target"]["name"] == *name);
+        let path = named.find_map(|artifact| artifact["executable"].as_str());
+        path.map(PathBuf::from).with_context(|| format!("cargo did not build {name}"))
+    };
+    PROGRAMS.iter().map(path_of).collect()
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(CRATE_DIRECTORY).stderr(Stdio::inherit());
+    cargo
+}
+
+fn messages(cargo: &mut Command) -> Result<Vec<Value>> {
+    let output = cargo.output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "{cargo:?} failed");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    Ok(messages.collect::<Result<_, _>>()?)
+}
