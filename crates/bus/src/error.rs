@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use huygens_cassini::{InterruptVector, NodeId};
+use huygens_cassini::{AddressSpaceId, InterruptVector, NodeId};
 
 /// A failure of the host, the IOMMU or the fabric.
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +67,17 @@ pub enum BusError {
         /// What is wrong, and what to change.
         problem: String,
     },
+    /// The backend's IOMMU does not answer translation requests.
+    #[error(
+        "this backend has no ATS (VFIO gives a process no PASID); use page tables or pass-through"
+    )]
+    NoTranslationServices,
+    /// The IOMMU has not given out this PASID.
+    #[error("PASID {0} is not bound; bind an address space first")]
+    NoSuchAddressSpace(AddressSpaceId),
+    /// The device did not complete an ATS invalidation.
+    #[error("the device did not complete an invalidation within {0:?}; reset it")]
+    InvalidationTimeout(std::time::Duration),
     /// The caller is a child of the process that opened the device.
     #[error("this object belongs to the parent process; open a new device after a fork")]
     Inherited,

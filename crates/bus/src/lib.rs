@@ -6,6 +6,7 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("Huygens needs 64-bit little-endian Linux");
 
+mod ats;
 pub mod descriptors;
 mod dma;
 mod error;
@@ -20,6 +21,7 @@ mod seam;
 mod signal;
 mod time;
 
+pub use ats::{AddressSpace, SharedRange, TranslationServices};
 pub use dma::{BusAddress, DmaAccess, DmaMapping, DmaSpace};
 pub use error::BusError;
 pub use fork::ForkGuard;

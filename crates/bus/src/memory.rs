@@ -115,6 +115,11 @@ impl Memory {
         self.length == 0
     }
 
+    /// Whether it came from [`Self::from_raw`], so that a handle does not keep it alive.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(*self.source, Source::Caller)
+    }
+
     /// Where it lies in this process.
     #[inline]
     pub fn as_ptr(&self) -> NonNull<u8> {

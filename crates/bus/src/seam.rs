@@ -10,7 +10,10 @@ use huygens_cassini::csr::management;
 use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{InterruptVector, NodeId};
 
-use crate::{BusAddress, BusError, DmaAccess, ForkGuard, Memory, Route, Signal, Timestamp};
+use crate::{
+    BusAddress, BusError, DmaAccess, ForkGuard, Memory, Route, Signal, Timestamp,
+    TranslationServices,
+};
 
 /// One PCI function and the host around it. Clones refer to the same function.
 ///
@@ -111,6 +114,11 @@ pub trait Iommu: Debug + Send + Sync {
     /// # Errors
     /// If that is not exactly one mapping. The memory then stays mapped and alive.
     fn unmap(&self, address: BusAddress, bytes: u64) -> Result<(), BusError>;
+
+    /// Its support for ATS, PASID and page requests, if it has all three.
+    fn translation_services(&self) -> Option<&dyn TranslationServices> {
+        None
+    }
 }
 
 /// Work that the host owes the device after an interrupt, such as cancelling a lost packet.

@@ -15,6 +15,8 @@ identifiers! {
     pub struct ContextId(u16) < 1024;
     /// An address context as its resource group's commands name it (LAC).
     pub struct LocalContextId(u8) < 8;
+    /// A process's address space, as the IOMMU names it (PASID).
+    pub struct AddressSpaceId(u32) < 1 << 20;
     /// A communication profile (CID). Zero means none.
     pub struct ProfileId(u8) < 256;
     /// A communication profile as its resource group's queues name it (LCID).

@@ -60,6 +60,9 @@ pub enum Error {
         /// The size of the window.
         window: u64,
     },
+    /// The chip cannot translate addresses in the way that was asked for.
+    #[error("{0}")]
+    TranslationUnavailable(&'static str),
     /// An argument is out of range, or belongs to something else.
     #[error("{0}")]
     InvalidArgument(String),

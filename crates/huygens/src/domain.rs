@@ -30,6 +30,9 @@ pub enum Translation {
     PageTables,
     /// Through the IOMMU alone.
     PassThrough,
+    /// By this process's own addresses, which the NIC asks the IOMMU to translate and then caches
+    /// (PCIe ATS). Nothing is pinned. Opening fails on Cassini 1 and under VFIO.
+    Ats,
 }
 
 /// The settings for opening a [`Domain`].
@@ -118,6 +121,7 @@ impl DomainBuilder {
         let translation = match self.translation {
             Translation::PageTables => huygens_driver::Translation::page_tables(),
             Translation::PassThrough => huygens_driver::Translation::PassThrough,
+            Translation::Ats => huygens_driver::Translation::Ats,
         };
         let (node, route) = (group.device().node_id(), bus.network.route());
         Ok(Domain(Arc::new(Shared {

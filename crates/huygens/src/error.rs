@@ -116,7 +116,9 @@ impl Classify for BusError {
             | Self::OutOfBusAddresses { .. }
             | Self::LockedMemoryLimit { .. }
             | Self::MappingLimit { .. } => ErrorKind::Exhausted,
-            Self::NodeIdInUse(_) | Self::NodeIdNotUnicast(_) => ErrorKind::InvalidInput,
+            Self::NoTranslationServices | Self::NodeIdInUse(_) | Self::NodeIdNotUnicast(_) => {
+                ErrorKind::InvalidInput
+            }
             Self::OtherFabric(_) => ErrorKind::Unreachable,
             _ => ErrorKind::Device,
         }
@@ -128,7 +130,7 @@ impl Classify for huygens_driver::Error {
         match self {
             Self::Bus(error) => error.kind(),
             Self::Exhausted { .. } | Self::WindowFull { .. } => ErrorKind::Exhausted,
-            Self::InvalidArgument(_) => ErrorKind::InvalidInput,
+            Self::InvalidArgument(_) | Self::TranslationUnavailable(_) => ErrorKind::InvalidInput,
             _ => ErrorKind::Device,
         }
     }

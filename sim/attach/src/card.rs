@@ -5,17 +5,22 @@ use std::fmt::Debug;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
 
 use huygens_bus::{
     Bar, Bus, BusAddress, BusError, Chore, ConfigSpace, DmaAccess, ForkGuard, InterruptTarget,
-    Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler, lock, try_lock,
+    Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler, TranslationServices, lock,
+    try_lock,
 };
 use huygens_cassini::bar::{BarOffset, Window};
 use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::pci::ConfigOffset;
-use huygens_cassini::{Chip, InterruptVector, NodeId};
+use huygens_cassini::{AddressSpaceId, Chip, InterruptVector, NodeId};
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::Nic;
+
+/// How long the IOMMU waits for the completion of an ATS invalidation.
+const INVALIDATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What connects a NIC to its fabric and its clock.
 pub(crate) trait Wiring: Debug + Send + 'static {
@@ -31,7 +36,7 @@ pub(crate) trait Wiring: Debug + Send + 'static {
 pub(crate) struct Machine<W> {
     pub(crate) nic: Nic,
     pub(crate) wiring: W,
-    host: DirectHost,
+    pub(crate) host: DirectHost,
     targets: BTreeMap<InterruptVector, InterruptTarget>,
     due_chores: Vec<Weak<dyn Chore>>,
 }
@@ -63,7 +68,8 @@ impl<W: Wiring> Slot<W> {
     /// Steps the NIC, delivers its interrupts, and says whether it had work.
     #[inline]
     pub(crate) fn step(&self, machine: &mut Machine<W>) -> bool {
-        let worked = machine.wiring.step(&mut machine.nic, &mut machine.host);
+        let mut worked = machine.wiring.step(&mut machine.nic, &mut machine.host);
+        worked |= machine.host.address_spaces.serve_page_requests();
         while let Some(vector) = machine.host.interrupts.pop() {
             match machine.targets.get(&vector) {
                 Some(InterruptTarget::Raise(signal)) => signal.raise(),
@@ -172,7 +178,10 @@ impl<W: Wiring, Runtime: Debug + Send + Sync> ConfigSpace for Card<W, Runtime> {
     }
 }
 
-impl<W: Wiring, Runtime: Debug + Send + Sync> Iommu for Card<W, Runtime> {
+impl<W: Wiring, Runtime: Debug + Send + Sync + 'static> Iommu for Card<W, Runtime>
+where
+    Self: Scheduler,
+{
     fn limits(&self) -> Result<IommuLimits, BusError> {
         Ok(self.slot.enter()?.host.iommu.limits().clone())
     }
@@ -183,6 +192,51 @@ impl<W: Wiring, Runtime: Debug + Send + Sync> Iommu for Card<W, Runtime> {
 
     fn unmap(&self, address: BusAddress, bytes: u64) -> Result<(), BusError> {
         self.slot.enter()?.host.iommu.unmap(address, bytes)
+    }
+
+    fn translation_services(&self) -> Option<&dyn TranslationServices> {
+        Some(self)
+    }
+}
+
+impl<W: Wiring, Runtime: Debug + Send + Sync + 'static> TranslationServices for Card<W, Runtime>
+where
+    Self: Scheduler,
+{
+    fn bind(&self) -> Result<AddressSpaceId, BusError> {
+        self.slot.enter()?.host.address_spaces.bind()
+    }
+
+    fn unbind(&self, space: AddressSpaceId) {
+        if let Ok(mut machine) = self.slot.enter() {
+            machine.host.address_spaces.unbind(space);
+        }
+    }
+
+    fn share(
+        &self,
+        space: AddressSpaceId,
+        memory: &Memory,
+        access: DmaAccess,
+    ) -> Result<(), BusError> {
+        self.slot.enter()?.host.address_spaces.share(space, memory, access)
+    }
+
+    fn withdraw(
+        &self,
+        space: AddressSpaceId,
+        memory: &Memory,
+        access: DmaAccess,
+    ) -> Result<(), BusError> {
+        let tag = self.slot.enter()?.host.address_spaces.withdraw(space, memory, access);
+        let Some(tag) = tag else { return Ok(()) };
+        let completion = (self as &dyn Scheduler).poll_for(INVALIDATION_TIMEOUT, || {
+            lock(&self.slot.machine).host.address_spaces.is_invalidated(tag).then_some(())
+        });
+        completion.ok_or_else(|| {
+            lock(&self.slot.machine).host.address_spaces.retire_through(tag);
+            BusError::InvalidationTimeout(INVALIDATION_TIMEOUT)
+        })
     }
 }
 

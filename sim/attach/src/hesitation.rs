@@ -3,7 +3,9 @@
 use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
 use huygens_sim_fabric::Cable;
-use huygens_sim_host::{DmaError, Host};
+use huygens_sim_host::{
+    DmaError, Host, Invalidation, TranslatedPage, TranslationAgent, VirtualPage,
+};
 use huygens_sim_nic::Nic;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -71,5 +73,50 @@ impl<H: Host> Host for HesitantHost<'_, H> {
 
     fn interrupt(&mut self, vector: InterruptVector) {
         self.host.interrupt(vector);
+    }
+
+    fn translation_agent(&mut self) -> Option<&mut dyn TranslationAgent> {
+        self.host.translation_agent()?;
+        Some(self)
+    }
+}
+
+impl<H: Host> HesitantHost<'_, H> {
+    fn agent_when_ready(&mut self) -> Result<&mut dyn TranslationAgent, DmaError> {
+        self.when_ready()?.translation_agent().ok_or(DmaError::Refused)
+    }
+}
+
+impl<H: Host> TranslationAgent for HesitantHost<'_, H> {
+    fn translate(&mut self, page: VirtualPage) -> Result<Option<TranslatedPage>, DmaError> {
+        self.agent_when_ready()?.translate(page)
+    }
+
+    fn request_page(&mut self, page: VirtualPage) -> Result<(), DmaError> {
+        self.agent_when_ready()?.request_page(page)
+    }
+
+    fn read_translated(
+        &mut self,
+        address: BusAddress,
+        into: VolatileSlice<'_>,
+    ) -> Result<(), DmaError> {
+        self.agent_when_ready()?.read_translated(address, into)
+    }
+
+    fn write_translated(
+        &mut self,
+        address: BusAddress,
+        from: VolatileSlice<'_>,
+    ) -> Result<(), DmaError> {
+        self.agent_when_ready()?.write_translated(address, from)
+    }
+
+    fn take_invalidation(&mut self) -> Option<Invalidation> {
+        self.host.translation_agent()?.take_invalidation()
+    }
+
+    fn complete_invalidation(&mut self, tag: u64) -> Result<(), DmaError> {
+        self.agent_when_ready()?.complete_invalidation(tag)
     }
 }

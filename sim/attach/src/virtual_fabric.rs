@@ -98,6 +98,17 @@ impl VirtualFabric {
         }
     }
 
+    /// Plants a fault: from now on the host of `node` withdraws pages without an ATS invalidation.
+    /// It keeps the old pages alive, so what a stale translation reaches was never freed.
+    pub fn omit_invalidations(&self, node: NodeId) {
+        for slot in self.0.slots() {
+            let mut machine = lock(&slot.machine);
+            if machine.wiring.node == node {
+                machine.host.address_spaces.omits_invalidations = true;
+            }
+        }
+    }
+
     /// Sends any request to `node`, as if from the port of the request's `source`.
     pub fn inject(&self, node: NodeId, request: &Request, payload: &[u8]) -> Departure {
         lock(&self.0.switch).port(request.source).send(node, request, |room| {

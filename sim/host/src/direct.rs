@@ -6,13 +6,15 @@ use std::sync::atomic::{AtomicU64, fence};
 use huygens_bus::{BusAddress, DmaAccess, VolatileSlice};
 use huygens_cassini::InterruptVector;
 
-use crate::{DmaError, Host, IommuModel};
+use crate::{AddressSpaces, DmaError, Host, IommuModel, TranslationAgent};
 
-/// A host that never makes the NIC wait.
+/// A host that makes the NIC wait for nothing but a page request.
 #[derive(Debug, Default)]
 pub struct DirectHost {
     /// Stands between the NIC and memory.
     pub iommu: IommuModel,
+    /// What the NIC can reach by ATS.
+    pub address_spaces: AddressSpaces,
     /// The vectors raised and not yet delivered, each once.
     pub interrupts: Vec<InterruptVector>,
 }
@@ -112,6 +114,11 @@ impl Host for DirectHost {
         if !self.interrupts.contains(&vector) {
             self.interrupts.push(vector);
         }
+    }
+
+    #[inline]
+    fn translation_agent(&mut self) -> Option<&mut dyn TranslationAgent> {
+        if self.address_spaces.is_in_use() { Some(&mut self.address_spaces) } else { None }
     }
 }
 

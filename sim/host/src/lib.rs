@@ -2,9 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod address_spaces;
+mod agent;
 mod direct;
 mod iommu;
 
+pub use address_spaces::AddressSpaces;
+pub use agent::{Invalidation, TranslatedPage, TranslationAgent, VirtualPage};
 pub use direct::{DirectHost, store_bytes};
 use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
@@ -42,4 +46,10 @@ pub trait Host {
 
     /// Sends an MSI-X message, which follows every earlier write.
     fn interrupt(&mut self, vector: InterruptVector);
+
+    /// What answers ATS requests, if the host has ATS and has bound an address space.
+    #[inline]
+    fn translation_agent(&mut self) -> Option<&mut dyn TranslationAgent> {
+        None
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use huygens_bus::{BusAddress, PAGE_BYTES, VolatileSlice};
+use huygens_bus::{PAGE_BYTES, VolatileSlice};
 use huygens_cassini::csr::errors::{self, ErrorFlag};
 use huygens_cassini::csr::management;
 use huygens_cassini::{ContextId, NicAddress, PACKET_PAYLOAD_BYTES, ReturnCode};
@@ -10,7 +10,8 @@ use huygens_sim_fabric::MAX_BURST_PACKETS;
 use huygens_sim_host::{DmaError, Host};
 use smallvec::SmallVec;
 
-use crate::Nic;
+use crate::translation::Extent;
+use crate::{Nic, ats};
 
 /// The most pages that a burst touches, rounded up to a size that `SmallVec` offers.
 const MAX_RUNS: usize =
@@ -67,10 +68,10 @@ impl Nic {
         if data.is_empty() {
             return Ok(());
         }
-        let (start, contiguous) = self.translate(host, context, address, direction)?;
-        if contiguous >= data.len() as u64 {
+        let extent = self.translate(host, context, address, direction)?;
+        if extent.bytes >= data.len() as u64 {
             return self.on_bus(context, errors::DATA_ACCESS_FAILED, || {
-                direction.access(host, start, data)
+                direction.access(host, extent, data)
             });
         }
         self.transfer_across_pages(host, context, address, direction, data)
@@ -87,22 +88,23 @@ impl Nic {
         direction: Direction,
         data: VolatileSlice<'_>,
     ) -> Result<(), Fault> {
-        let mut runs = SmallVec::<[(BusAddress, Range<usize>); MAX_RUNS]>::new();
+        let mut runs = SmallVec::<[(Extent, Range<usize>); MAX_RUNS]>::new();
         let mut done = 0;
         while done < data.len() {
-            let (start, contiguous) =
-                self.translate(host, context, address.offset(done as u64), direction)?;
-            let end = data.len().min(done + contiguous as usize);
+            let extent = self.translate(host, context, address.offset(done as u64), direction)?;
+            let end = data.len().min(done + extent.bytes as usize);
             match runs.last_mut() {
-                Some((first, run)) if first.offset(run.len() as u64) == start => run.end = end,
-                _ => runs.push((start, done..end)),
+                Some((first, run)) if first.start.offset(run.len() as u64) == extent.start => {
+                    run.end = end;
+                }
+                _ => runs.push((extent, done..end)),
             }
             done = end;
         }
         self.on_bus(context, errors::DATA_ACCESS_FAILED, || {
-            runs.into_iter().try_for_each(|(start, run)| {
+            runs.into_iter().try_for_each(|(extent, run)| {
                 let piece = data.subslice(run.start, run.len()).map_err(|_| DmaError::Refused)?;
-                direction.access(host, start, piece)
+                direction.access(host, extent, piece)
             })
         })
     }
@@ -113,12 +115,13 @@ impl Direction {
     fn access(
         self,
         host: &mut impl Host,
-        address: BusAddress,
+        extent: Extent,
         data: VolatileSlice<'_>,
     ) -> Result<(), DmaError> {
         match self {
-            Self::Read => host.read(address, data),
-            Self::Write => host.write(address, data),
+            _ if extent.is_translated => ats::access_translated(host, self, extent.start, data),
+            Self::Read => host.read(extent.start, data),
+            Self::Write => host.write(extent.start, data),
         }
     }
 }

@@ -8,7 +8,7 @@ use huygens_cassini::event::{
     self, BLOCK_BYTES, BLOCK_WORDS, EventQueueStatus, FIRST_BLOCK, RESERVED_BLOCKS,
 };
 use huygens_cassini::translation::PAGE_SHIFT;
-use huygens_cassini::{EventQueueId, Layout, NicAddress};
+use huygens_cassini::{EventQueueId, Layout, NicAddress, ReturnCode};
 use huygens_sim_host::Host;
 
 use crate::Nic;
@@ -205,9 +205,13 @@ impl Nic {
         }
         let (context, buffer) = (descriptor.acid(), descriptor.buffer_a_addr() << PAGE_SHIFT);
         let address = NicAddress(buffer).offset((block.place * BLOCK_BYTES) as u64);
-        let (address, _) = self.translate(host, context, address, Direction::Write)?;
+        let extent = self.translate(host, context, address, Direction::Write)?;
+        if extent.is_translated {
+            // Event queues in ATS contexts are not modelled.
+            return Err(self.translation_fault(ReturnCode::ATS_ERROR));
+        }
         self.on_bus(context, errors::EVENT_WRITE_FAILED, || {
-            host.write_words(address, &block.words)
+            host.write_words(extent.start, &block.words)
         })?;
         let state = self.registers.get(engine::SOFTWARE_STATE.at(block.queue));
         if block.place == 0 {

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod atomics;
+mod ats;
 mod bar;
 mod command_check;
 mod command_queues;
@@ -50,6 +51,8 @@ pub struct Nic {
     readiness: Option<readiness::Readiness>,
     /// Raised, and waiting for a step to send them.
     interrupts: Vec<InterruptVector>,
+    /// The host waits for these whatever happens, so they outlast a reset.
+    owed_completions: ats::OwedCompletions,
     blocks: Blocks,
 }
 
@@ -79,6 +82,7 @@ impl Nic {
             registers: registers::RegisterFile::new(chip),
             readiness: None,
             interrupts: Vec::new(),
+            owed_completions: ats::OwedCompletions::default(),
             blocks: Blocks::default(),
         };
         nic.identify_itself();
@@ -89,7 +93,9 @@ impl Nic {
     ///
     /// Work that waits for the host or the cable stays pending, and does not count.
     pub fn step(&mut self, host: &mut impl Host, cable: &mut impl Cable) -> bool {
-        let mut worked = cable.receive(&mut Inbound { nic: self, host });
+        let mut worked =
+            host.translation_agent().is_some_and(|agent| self.serve_invalidations(agent));
+        worked |= cable.receive(&mut Inbound { nic: self, host });
         worked |= self.run_translation_commands(host);
         worked |= self.run_command_queues(host, cable);
         worked |= self.write_events(host);

@@ -20,14 +20,22 @@ use crate::translation_cache::{Page, TranslationCache};
 
 #[derive(Debug, Default)]
 pub(crate) struct TranslationUnit {
-    cache: TranslationCache,
+    pub(crate) cache: TranslationCache,
     /// The commands still to run, as indices that wrap at the table's size.
     commands: Range<usize>,
     inbound_wait: Option<InboundWait>,
 }
 
+/// A run of bus addresses that are translated alike.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub(crate) start: BusAddress,
+    pub(crate) bytes: u64,
+    /// The IOMMU gave the address by ATS, and does not check it again.
+    pub(crate) is_translated: bool,
+}
+
 impl Nic {
-    /// The bus address, and how many bytes from there on are translated alike.
     #[inline]
     pub(crate) fn translate(
         &mut self,
@@ -35,7 +43,7 @@ impl Nic {
         context: ContextId,
         address: NicAddress,
         direction: Direction,
-    ) -> Result<(BusAddress, u64), Fault> {
+    ) -> Result<Extent, Fault> {
         let entry = self.registers.get(unit::CONTEXTS.at(context));
         if !entry.context_en() {
             return Err(self.translation_fault(ReturnCode::INVALID_AC));
@@ -46,9 +54,13 @@ impl Nic {
         }
         match entry.ta_mode() {
             TranslationMode::PASSTHROUGH => {
-                return Ok((BusAddress(address.0), (entry.mem_size() << PAGE_SHIFT) - offset));
+                let bytes = (entry.mem_size() << PAGE_SHIFT) - offset;
+                return Ok(Extent { start: BusAddress(address.0), bytes, is_translated: false });
             }
             TranslationMode::NTA => {}
+            TranslationMode::ATS => {
+                return self.translate_by_ats(host, context, address, direction);
+            }
             _ => return Err(self.translation_fault(ReturnCode::ATS_ERROR)),
         }
         let (base_shift, root_shift) = page_shifts(&entry);
@@ -58,15 +70,12 @@ impl Nic {
             Some(page) => page,
             None => self.walk(host, context, &entry, address, offset)?,
         };
-        let is_allowed = match direction {
-            Direction::Read => page.is_readable,
-            Direction::Write => page.is_writable,
-        };
-        if !is_allowed {
+        if !page.allows(direction) {
             return Err(self.translation_fault(ReturnCode::PAGE_PERM_ERROR));
         }
         let within = address.0 & ((1 << page.shift) - 1);
-        Ok((page.bus_address.offset(within), (1 << page.shift) - within))
+        let (start, bytes) = (page.bus_address.offset(within), (1 << page.shift) - within);
+        Ok(Extent { start, bytes, is_translated: false })
     }
 
     #[cold]
@@ -99,7 +108,6 @@ impl Nic {
             self.raise(errors::MISALIGNED_PAGE);
             return Err(self.translation_fault(ReturnCode::NO_TRANSLATION));
         }
-        self.count(telemetry::TRANSLATION_MISSES);
         let page = Page {
             context,
             number: address.0 >> shift,
@@ -108,10 +116,15 @@ impl Nic {
             is_readable: upper.r() && leaf.r(),
             is_writable: upper.w() && leaf.w(),
         };
+        self.remember_translation(entry, page);
+        Ok(page)
+    }
+
+    pub(crate) fn remember_translation(&mut self, entry: &AddressContext, page: Page) {
+        self.count(telemetry::TRANSLATION_MISSES);
         if !entry.do_not_cache() {
             self.blocks.translation.cache.insert(page);
         }
-        Ok(page)
     }
 
     fn read_table_entry(
@@ -130,13 +143,14 @@ impl Nic {
     }
 
     #[cold]
-    fn translation_fault(&mut self, code: ReturnCode) -> Fault {
+    pub(crate) fn translation_fault(&mut self, code: ReturnCode) -> Fault {
         self.count(telemetry::TRANSLATION_FAILURES);
         self.raise(match code {
             ReturnCode::INVALID_AC => errors::INVALID_CONTEXT,
             ReturnCode::ADDR_OUT_OF_RANGE => errors::ADDRESS_OUT_OF_RANGE,
             ReturnCode::PAGE_PERM_ERROR => errors::PAGE_PERMISSION,
             ReturnCode::ATS_ERROR => errors::HOST_TRANSLATION_FAILED,
+            ReturnCode::PAGE_REQ_ERROR => errors::PAGE_REQUEST_REFUSED,
             _ => errors::NO_TRANSLATION,
         });
         Fault::Failed(code)
@@ -196,7 +210,8 @@ impl Nic {
         match command.cmd() {
             TranslationOpcode::INVALIDATE_PAGES => {
                 let (start, bytes) = command.invalidated_range();
-                self.blocks.translation.cache.invalidate(command.inval_acid(), start, bytes);
+                let is_affected = |context| context == command.inval_acid();
+                self.blocks.translation.cache.invalidate(is_affected, start.0..start.0 + bytes);
                 self.count(telemetry::INVALIDATIONS);
             }
             TranslationOpcode::COMPLETION_WAIT => {

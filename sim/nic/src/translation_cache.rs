@@ -1,8 +1,12 @@
-//! The cache of page-table entries. Nothing but an invalidation, a reset or an eviction removes
-//! one, so it goes stale exactly when software forgets to invalidate.
+//! The cache of page-table entries and of the IOMMU's answers. Nothing but an invalidation, a reset
+//! or an eviction removes one, so it goes stale exactly when software forgets to invalidate.
+
+use std::ops::Range;
 
 use huygens_bus::BusAddress;
 use huygens_cassini::{ContextId, NicAddress};
+
+use crate::dma::Direction;
 
 /// The hardware's size and policy are not public. This one is direct-mapped.
 const LINES: usize = 1024;
@@ -16,6 +20,16 @@ pub(crate) struct Page {
     pub(crate) bus_address: BusAddress,
     pub(crate) is_readable: bool,
     pub(crate) is_writable: bool,
+}
+
+impl Page {
+    #[inline]
+    pub(crate) fn allows(&self, direction: Direction) -> bool {
+        match direction {
+            Direction::Read => self.is_readable,
+            Direction::Write => self.is_writable,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -38,13 +52,17 @@ impl TranslationCache {
         self.lines[line_of(page.context, page.number, page.shift)] = Some(page);
     }
 
-    /// Forgets every page that overlaps the range.
-    pub(crate) fn invalidate(&mut self, context: ContextId, start: NicAddress, bytes: u64) {
-        let (first, last) = (start.0, start.0 + (bytes - 1));
+    /// Forgets every page of the affected contexts that overlaps `addresses`.
+    pub(crate) fn invalidate(
+        &mut self,
+        is_affected: impl Fn(ContextId) -> bool,
+        addresses: Range<u64>,
+    ) {
+        let (first, last) = (addresses.start, addresses.end.saturating_sub(1));
         for line in &mut self.lines {
             line.take_if(|page| {
-                page.context == context
-                    && (first >> page.shift..=last >> page.shift).contains(&page.number)
+                (first >> page.shift..=last >> page.shift).contains(&page.number)
+                    && is_affected(page.context)
             });
         }
     }

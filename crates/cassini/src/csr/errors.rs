@@ -219,6 +219,8 @@ error_sets! {
         PAGE_PERMISSION = "page_perm_err" 33,
         /// The host did not translate an address.
         HOST_TRANSLATION_FAILED = "ats_trans_err" 34,
+        /// The host refused a request for a page.
+        PAGE_REQUEST_REFUSED = "ats_page_req_err" 37,
         /// The host refused a read of a page table, or the write of a wait marker.
         TABLE_ACCESS_FAILED = "pcie_unsuccess_cmpl" 35,
         /// A page was not present.

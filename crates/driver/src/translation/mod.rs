@@ -1,12 +1,13 @@
 //! Address contexts, and the mapping of memory into them.
 
+mod ats;
 mod page_table;
 mod waits;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use huygens_bus::{DmaAccess, DmaMapping, Memory, lock};
+use huygens_bus::{AddressSpace, DmaAccess, DmaMapping, Memory, SharedRange, lock};
 use huygens_cassini::csr::command_queues::{GROUP_CONTEXTS, GroupContext};
 use huygens_cassini::csr::translation_unit::{self as unit, AddressContext as ContextEntry};
 use huygens_cassini::csr::{Register, management};
@@ -33,6 +34,10 @@ pub enum Translation {
         /// and its start a multiple of that. The root table takes 4 KiB for each GiB.
         window: Range<u64>,
     },
+    /// Commands carry this process's own addresses. The NIC asks the IOMMU for each page and
+    /// caches the answer (ATS), so nothing is pinned. It needs a backend that has ATS, and a
+    /// Cassini 2.
+    Ats,
 }
 
 impl Translation {
@@ -51,8 +56,29 @@ struct Context {
     id: ContextId,
     local_id: LocalContextId,
     entry: ContextEntry,
-    table: Option<Mutex<PageTable>>,
+    translator: Translator,
     group: ResourceGroup,
+}
+
+/// What a context keeps for its kind of [`Translation`].
+#[derive(Debug)]
+enum Translator {
+    PassThrough,
+    PageTables(Mutex<PageTable>),
+    Ats(AddressSpace),
+}
+
+/// What keeps a mapping's memory within the device's reach.
+#[derive(Debug)]
+enum Backing {
+    /// `pages` are the addresses of its whole pages, in the context.
+    Pinned {
+        pages: Range<u64>,
+        dma: DmaMapping,
+    },
+    Shared {
+        _range: SharedRange,
+    },
 }
 
 /// Memory that commands can name, until this is dropped.
@@ -61,9 +87,9 @@ struct Context {
 /// then unmaps and frees the memory. Unlink the list entries that expose it first.
 #[derive(Debug)]
 pub struct Mapping {
-    /// The addresses of its whole pages.
-    pages: Range<u64>,
-    dma: DmaMapping,
+    address: NicAddress,
+    backing: Backing,
+    memory: Memory,
     context: AddressContext,
 }
 
@@ -71,30 +97,35 @@ impl ResourceGroup {
     /// Creates an address context with nothing mapped.
     ///
     /// # Errors
-    /// If the window is not valid, or the group's 8 or the NIC's 1022 contexts are in use.
+    /// If the chip or the platform cannot translate like that, the window is not valid, or the
+    /// group's 8 or the NIC's 1022 contexts are in use.
     pub fn create_context(&self, translation: &Translation) -> Result<AddressContext, Error> {
         let hardware = self.hardware();
         hardware.check_usable()?;
-        let (entry, table) = match translation {
-            Translation::PassThrough => (pass_through(), None),
+        let (entry, translator) = match translation {
+            Translation::PassThrough => (pass_through(), Translator::PassThrough),
             Translation::PageTables { window } => {
                 let table = PageTable::new(&hardware.dma, window.clone())?;
-                // The salts spread different contexts' pages over the NIC's cache.
-                let [index_salt, partition_salt, ..] =
-                    hardware.bus.scheduler.random().to_le_bytes();
-                (
-                    table.context_entry().with_idx_salt(index_salt).with_ptn_salt(partition_salt),
-                    Some(Mutex::new(table)),
-                )
+                (salted(hardware, table.context_entry()), Translator::PageTables(Mutex::new(table)))
+            }
+            Translation::Ats => {
+                let space = ats::bind(hardware)?;
+                (salted(hardware, ats::context_entry(&space)), Translator::Ats(space))
             }
         };
         let (id, local_id) = hardware.pools.contexts.take_with(&self.0.local_contexts)?;
-        let context = Context { id, local_id, entry, table, group: self.clone() };
+        let context = Context { id, local_id, entry, translator, group: self.clone() };
         enable_context(&hardware.registers, id, entry);
         hardware.registers.write(context.slot(), |slot| slot.with_ac(id));
         hardware.registers.flush();
         Ok(AddressContext(Arc::new(context)))
     }
+}
+
+/// The salts spread different contexts' pages over the NIC's cache.
+fn salted(hardware: &Hardware, entry: ContextEntry) -> ContextEntry {
+    let [index_salt, partition_salt, ..] = hardware.bus.scheduler.random().to_le_bytes();
+    entry.with_idx_salt(index_salt).with_ptn_salt(partition_salt)
 }
 
 /// The entry of a context whose addresses go on the bus unchanged.
@@ -104,7 +135,12 @@ pub(crate) fn pass_through() -> ContextEntry {
 
 pub(crate) fn enable_context(registers: &Registers, id: ContextId, entry: ContextEntry) {
     registers.shadow_write(unit::CONTEXTS.at(id), |_| entry.with_context_en(true));
-    registers.write(management::BUS_CONTEXTS.at(id), |twin| twin.with_ac_en(true));
+    registers.write(management::BUS_CONTEXTS.at(id), |twin| match entry.ta_mode() {
+        TranslationMode::ATS => {
+            twin.with_ac_en(true).with_pasid(entry.ats_pasid()).with_pasid_en(entry.ats_pasid_en())
+        }
+        _ => twin.with_ac_en(true),
+    });
 }
 
 impl AddressContext {
@@ -121,12 +157,26 @@ impl AddressContext {
     pub fn map(&self, memory: Memory, access: DmaAccess) -> Result<Mapping, Error> {
         let hardware = self.0.group.hardware();
         hardware.check_usable()?;
-        let dma = hardware.dma.map(memory, access)?;
-        let Some(table) = &self.0.table else {
-            return Ok(Mapping { pages: dma.pages(), dma, context: self.clone() });
+        let (address, backing) = match &self.0.translator {
+            Translator::PassThrough => {
+                let dma = hardware.dma.map(memory.clone(), access)?;
+                (dma.address().0, Backing::Pinned { pages: dma.pages(), dma })
+            }
+            Translator::PageTables(table) => {
+                let dma = hardware.dma.map(memory.clone(), access)?;
+                let pages = lock(table).insert(&hardware.dma, dma.pages(), access)?;
+                (
+                    pages.start + (dma.address().0 - dma.pages().start),
+                    Backing::Pinned { pages, dma },
+                )
+            }
+            Translator::Ats(space) => {
+                ats::check_addresses_are_reusable(hardware)?;
+                let range = space.share(memory.clone(), access)?;
+                (memory.as_ptr().addr().get() as u64, Backing::Shared { _range: range })
+            }
         };
-        let pages = lock(table).insert(&hardware.dma, dma.pages(), access)?;
-        Ok(Mapping { pages, dma, context: self.clone() })
+        Ok(Mapping { address: NicAddress(address), backing, memory, context: self.clone() })
     }
 }
 
@@ -137,7 +187,9 @@ impl Context {
 
     fn unmap(&self, hardware: &Hardware, pages: &Range<u64>) -> Result<(), Error> {
         hardware.wait_for_inbound()?;
-        let Some(table) = &self.table else { return hardware.wait_for_translations() };
+        let Translator::PageTables(table) = &self.translator else {
+            return hardware.wait_for_translations();
+        };
         lock(table).remove(pages, || hardware.invalidate(self.id, pages.clone()))
     }
 
@@ -163,7 +215,9 @@ impl Drop for Context {
         if hardware.tear_down("an address context", || self.destroy(hardware)) {
             hardware.pools.contexts.give_back(self.id);
             self.group.0.local_contexts.give_back(self.local_id);
-        } else if let Some(Ok(table)) = self.table.as_mut().map(Mutex::get_mut) {
+        } else if let Translator::PageTables(table) = &mut self.translator
+            && let Ok(table) = table.get_mut()
+        {
             table.retire_addresses();
         }
     }
@@ -173,13 +227,13 @@ impl Mapping {
     /// The address of the memory's first byte, in its context.
     #[inline]
     pub fn address(&self) -> NicAddress {
-        NicAddress(self.pages.start + (self.dma.address().0 - self.dma.pages().start))
+        self.address
     }
 
     /// The memory.
     #[inline]
     pub fn memory(&self) -> &Memory {
-        self.dma.memory()
+        &self.memory
     }
 
     /// The context that it is in.
@@ -192,10 +246,18 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         let (context, hardware) = (&self.context.0, self.context.0.group.hardware());
-        if !hardware.tear_down("a mapping", || context.unmap(hardware, &self.pages)) {
-            self.dma.retire_addresses();
-        } else if let Some(table) = &context.table {
-            lock(table).release(self.pages.clone());
+        match &mut self.backing {
+            Backing::Pinned { pages, dma } => {
+                if !hardware.tear_down("a mapping", || context.unmap(hardware, pages)) {
+                    dma.retire_addresses();
+                } else if let Translator::PageTables(table) = &context.translator {
+                    lock(table).release(pages.clone());
+                }
+            }
+            // The IOMMU invalidates when the range is dropped.
+            Backing::Shared { .. } => {
+                hardware.tear_down("a mapping", || hardware.wait_for_inbound());
+            }
         }
     }
 }

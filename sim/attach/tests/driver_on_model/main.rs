@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
 
 mod atomics;
+mod ats;
 mod bad_commands;
 mod event_queues;
 mod examples;

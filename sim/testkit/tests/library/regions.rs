@@ -22,9 +22,12 @@ fn a_closed_region_is_unreachable_at_once() {
 
 #[test]
 fn closing_a_region_stops_a_put_that_is_already_landing() {
-    for translation in [Translation::PageTables, Translation::PassThrough] {
-        let pair =
-            Pair::with(1, Chip::Cassini1, &Domain::builder().translation(translation), LARGE);
+    for (chip, translation) in [
+        (Chip::Cassini1, Translation::PageTables),
+        (Chip::Cassini1, Translation::PassThrough),
+        (Chip::Cassini2, Translation::Ats),
+    ] {
+        let pair = Pair::with(1, chip, &Domain::builder().translation(translation), LARGE);
         let source = pair.buffer(&pattern(LARGE));
         let Pair { mut endpoint, remote, region, target, cluster, .. } = pair;
         endpoint.post(Operation::put(&source, remote.at(0))).unwrap();
