@@ -69,6 +69,11 @@ impl DmaSpace {
         })))
     }
 
+    /// The size of the pages that it maps.
+    pub fn page_bytes(&self) -> u64 {
+        self.0.page_bytes
+    }
+
     /// Allocates zeroed memory and maps it.
     ///
     /// # Errors

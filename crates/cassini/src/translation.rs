@@ -20,6 +20,9 @@ pub const PAGE_SHIFT: u32 = 12;
 /// An address context's `mem_base` is its window's address shifted right by this.
 pub const WINDOW_BASE_SHIFT: u32 = 15;
 
+/// The size of the ring of [`PageRequest`]s, and how many can be outstanding.
+pub const PAGE_REQUEST_SLOTS: usize = 512;
+
 impl PageTableEntry {
     const POINTER_SHIFT: u32 = 6;
 

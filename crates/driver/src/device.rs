@@ -1,6 +1,6 @@
 //! An initialised NIC.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use huygens_bus::{Bus, Memory};
@@ -10,6 +10,7 @@ use huygens_cassini::{NodeId, ProcessBits};
 
 use crate::hardware::Hardware;
 use crate::retry::RetryHandler;
+use crate::translation::Pager;
 use crate::{Error, Identity, InitStep, init};
 
 /// How to initialise a NIC.
@@ -34,6 +35,7 @@ impl Default for DeviceOptions {
 #[derive(Clone, Debug)]
 pub struct Device {
     _retry: Arc<RetryHandler>,
+    pub(crate) pager: Arc<Mutex<Option<Arc<Pager>>>>,
     pub(crate) hardware: Arc<Hardware>,
 }
 
@@ -49,7 +51,7 @@ impl Device {
         let hardware = Arc::new(Hardware::new(bus, options.packet_timeout)?);
         init::run(&hardware, options)?;
         hardware.wait_for_translations()?;
-        Ok(Self { _retry: RetryHandler::start(&hardware)?, hardware })
+        Ok(Self { _retry: RetryHandler::start(&hardware)?, pager: Arc::default(), hardware })
     }
 
     /// What it is.

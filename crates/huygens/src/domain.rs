@@ -30,6 +30,9 @@ pub enum Translation {
     PageTables,
     /// Through the IOMMU alone.
     PassThrough,
+    /// Like [`Self::PageTables`], but a region's memory is pinned only when the NIC first touches
+    /// it, up to 2 MiB at a time. Opening fails on Cassini 1.0.
+    OnDemand,
     /// By this process's own addresses, which the NIC asks the IOMMU to translate and then caches
     /// (PCIe ATS). Nothing is pinned. Opening fails on Cassini 1 and under VFIO.
     Ats,
@@ -121,6 +124,7 @@ impl DomainBuilder {
         let translation = match self.translation {
             Translation::PageTables => huygens_driver::Translation::page_tables(),
             Translation::PassThrough => huygens_driver::Translation::PassThrough,
+            Translation::OnDemand => huygens_driver::Translation::on_demand(),
             Translation::Ats => huygens_driver::Translation::Ats,
         };
         let (node, route) = (group.device().node_id(), bus.network.route());

@@ -162,10 +162,11 @@ impl World {
     }
 }
 
+/// A chore that has run counts as work, since it may have answered the NIC.
 fn step(slot: &Slot<SwitchPort>) -> bool {
     let worked = slot.step(&mut lock(&slot.machine));
-    slot.run_chores();
-    worked
+    let ran_chores = slot.run_chores() && !slot.has_due_chores();
+    worked || ran_chores
 }
 
 impl Wiring for SwitchPort {

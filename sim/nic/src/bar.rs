@@ -27,6 +27,8 @@ const ACTIONS: &[(CatalogIndex, Action)] = &[
     (shared::COUNTING[4].index(), Nic::control_counting),
     (translation_unit::COMMAND_RUN.index(), Nic::start_translation_commands),
     (translation_unit::INBOUND_WAIT.index(), Nic::start_inbound_wait),
+    (translation_unit::PAGE_ANSWER.index(), Nic::take_page_answer),
+    (translation_unit::PAGE_REQUEST_RING.index(), Nic::restart_page_request_ring),
     (command_queues::TRANSMIT_INIT.index(), Nic::init_transmit_queue),
     (command_queues::TARGET_INIT.index(), Nic::init_target_queue),
     (command_queues::TRANSMIT_ENABLE.index(), Nic::wake_transmit_queue),

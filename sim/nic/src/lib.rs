@@ -25,6 +25,7 @@ mod microcontroller;
 mod msix;
 mod outbound;
 mod packet_tracking;
+mod paging;
 mod portal_lookup;
 mod readiness;
 mod registers;
@@ -64,6 +65,7 @@ struct Blocks {
     lists: lists::Lists,
     lookup: portal_lookup::PortalLookup,
     messages: message_state::MessageTable,
+    paging: paging::Paging,
     stalls: outbound::Stalls,
     tracking: packet_tracking::PacketTracking,
     translation: translation::TranslationUnit,

@@ -68,7 +68,10 @@ impl Nic {
         let cached = cache.find(context, address, base_shift);
         let page = match cached.or_else(|| cache.find(context, address, root_shift)) {
             Some(page) => page,
-            None => self.walk(host, context, &entry, address, offset)?,
+            None => match self.walk(host, context, &entry, address, offset)? {
+                Some(page) => page,
+                None => return Err(self.fault_on_absent_page(host, context, address, direction)),
+            },
         };
         if !page.allows(direction) {
             return Err(self.translation_fault(ReturnCode::PAGE_PERM_ERROR));
@@ -78,6 +81,7 @@ impl Nic {
         Ok(Extent { start, bytes, is_translated: false })
     }
 
+    /// Gives `None` if an entry is absent.
     #[cold]
     fn walk(
         &mut self,
@@ -86,7 +90,7 @@ impl Nic {
         entry: &AddressContext,
         address: NicAddress,
         offset: u64,
-    ) -> Result<Page, Fault> {
+    ) -> Result<Option<Page>, Fault> {
         let (base_shift, root_shift) = page_shifts(entry);
         let reader = if entry.nta_use_req_acid() {
             context
@@ -95,12 +99,15 @@ impl Nic {
         };
         let root = entry.nta_root_ptr() << PAGE_SHIFT;
         let upper = self.read_table_entry(host, reader, root, offset >> root_shift)?;
-        let (leaf, shift) = if upper.leaf() || base_shift == root_shift {
+        let (leaf, shift) = if !upper.p() || upper.leaf() || base_shift == root_shift {
             (upper, root_shift)
         } else {
             let index = (offset & ((1 << root_shift) - 1)) >> base_shift;
             (self.read_table_entry(host, reader, upper.address(), index)?, base_shift)
         };
+        if !leaf.p() {
+            return Ok(None);
+        }
         if !leaf.leaf() {
             return Err(self.translation_fault(ReturnCode::NO_TRANSLATION));
         }
@@ -117,7 +124,7 @@ impl Nic {
             is_writable: upper.w() && leaf.w(),
         };
         self.remember_translation(entry, page);
-        Ok(page)
+        Ok(Some(page))
     }
 
     pub(crate) fn remember_translation(&mut self, entry: &AddressContext, page: Page) {
@@ -139,7 +146,7 @@ impl Nic {
         self.on_bus(reader, errors::TABLE_ACCESS_FAILED, || {
             host.read_words(address, entry.words_mut())
         })?;
-        if entry.p() { Ok(entry) } else { Err(self.translation_fault(ReturnCode::NO_TRANSLATION)) }
+        Ok(entry)
     }
 
     #[cold]
@@ -211,7 +218,9 @@ impl Nic {
             TranslationOpcode::INVALIDATE_PAGES => {
                 let (start, bytes) = command.invalidated_range();
                 let is_affected = |context| context == command.inval_acid();
-                self.blocks.translation.cache.invalidate(is_affected, start.0..start.0 + bytes);
+                let addresses = start.0..start.0 + bytes;
+                self.blocks.paging.invalidate(command.inval_acid(), &addresses);
+                self.blocks.translation.cache.invalidate(is_affected, addresses);
                 self.count(telemetry::INVALIDATIONS);
             }
             TranslationOpcode::COMPLETION_WAIT => {

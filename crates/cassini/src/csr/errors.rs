@@ -231,6 +231,8 @@ error_sets! {
         MISALIGNED_PAGE = "nta_pte_align_err" 41,
         /// An address lay outside its context's window.
         ADDRESS_OUT_OF_RANGE = "addr_out_of_range" 43,
+        /// Software answered a page request that was not outstanding.
+        UNEXPECTED_PAGE_ANSWER = "odp_unexp_idx_err" 53,
     };
     "c_atu_ext" at 0x4800_0148 {
         /// A table of the ATU block is corrupt.

@@ -1,4 +1,4 @@
-//! The address translation unit (ATU): contexts, invalidation and waits.
+//! The address translation unit (ATU): contexts, invalidation, waits and paging.
 
 use crate::translation::PAGE_SHIFT;
 use crate::{ContextId, InterruptVector, NicAddress, TranslationMode, TranslationOpcode};
@@ -14,6 +14,12 @@ registers! {
     WAIT_MARKER: WaitMarker = "c_atu_cfg_wb_data" at 0x4800_0418;
     /// The context and the interrupts of the two kinds of wait.
     WAIT_SETUP: WaitSetup = "c_atu_cfg_cmds" at 0x4800_0430;
+    /// A store answers a page request.
+    PAGE_ANSWER: PageAnswer = "c_atu_cfg_odpq" at 0x4800_0438;
+    /// On-demand paging: its switch, its interrupt, and the context in which the ring is written.
+    PAGING: Paging = "c_atu_cfg_odp" at 0x4800_0440;
+    /// Where the NIC writes its page requests.
+    PAGE_REQUEST_RING: PageRequestRing = "c_atu_cfg_pri" at 0x4800_0448;
     /// Cassini 1: keeps faulted writes from blocking a wait.
     PAGING_DECOUPLE: PagingDecouple = "c1_atu_cfg_odp_decouple" at 0x4800_0478;
     /// A store waits for the inbound work that is already inside the NIC.
@@ -22,10 +28,14 @@ registers! {
     INIT_DONE: InitDone = "c_atu_sts_init_done" at 0x4800_0800;
     /// Whether another run or inbound wait may start.
     COMMAND_STATUS: CommandStatus = "c_atu_sts_cmdproc" at 0x4800_0808;
+    /// How many more stores [`PAGE_ANSWER`] can take.
+    PAGE_ANSWER_ROOM: PageAnswerRoom = "c_atu_sts_odpq" at 0x4800_0848;
     /// The address contexts: a window of addresses each, and how to translate it.
     CONTEXTS: AddressContext = "c_atu_cfg_ac_table" at 0x4801_0000 [1024 * 32];
     /// Invalidations and completion waits to be run.
     COMMANDS: TranslationCommand = "c_atu_cfg_cq_table" at 0x4801_a000 [32 * 8];
+    /// The page requests that await an answer, by their index.
+    PAGE_REQUESTS: PageRequestState = "c_atu_sts_prb_table" at 0x4802_0000 [512 * 8];
 }
 
 layouts! {
@@ -62,6 +72,46 @@ layouts! {
             ib_wait_int_enable: bool[1], _: 3,
             cmpl_wait_int_idx: InterruptVector[11], _: 1,
             cmpl_wait_int_enable: bool[1], _: 19,
+        }
+    }
+
+    /// The fields of [`PAGE_ANSWER`]. A `status` of one refuses the page.
+    pub struct PageAnswer[1] {
+        word 0 { prb_index: u16[9], _: 7, status: bool[1], _: 47, }
+    }
+
+    /// The fields of [`PAGING`].
+    pub struct Paging[1] {
+        word 0 {
+            acid: ContextId[10], _: 6,
+            int_idx: InterruptVector[11], _: 1,
+            int_enable: bool[1], _: 31,
+            odp_en: bool[1], _: 3,
+        }
+    }
+
+    /// The fields of [`PAGE_REQUEST_RING`].
+    pub struct PageRequestRing[1] {
+        word 0 { _: 12, base_addr: u64[45], _: 3, relaxed_ordering_en: bool[1], _: 3, }
+    }
+
+    /// The fields of [`PAGE_ANSWER_ROOM`].
+    pub struct PageAnswerRoom[1] {
+        word 0 { odpq_space: u8[4] ReadOnly = 8, _: 60, }
+    }
+
+    /// The fields of [`PAGE_REQUESTS`].
+    pub struct PageRequestState[1] {
+        word 0 {
+            acid: ContextId[10],
+            client: u8[2],
+            addr: u64[45],
+            w: bool[1],
+            r: bool[1],
+            ta_mode: TranslationMode[2],
+            odp_mode: bool[1] ReadOnly,
+            expired: bool[1] ReadOnly,
+            valid: bool[1] ReadOnly,
         }
     }
 

@@ -2,6 +2,8 @@
 
 mod ats;
 mod page_table;
+mod paged_table;
+mod pager;
 mod waits;
 
 use std::ops::Range;
@@ -13,6 +15,8 @@ use huygens_cassini::csr::translation_unit::{self as unit, AddressContext as Con
 use huygens_cassini::csr::{Register, management};
 use huygens_cassini::{Chip, ContextId, LocalContextId, NicAddress, TranslationMode};
 use page_table::PageTable;
+use paged_table::PagedTable;
+pub(crate) use pager::Pager;
 pub(crate) use waits::WAIT_MARKER;
 
 use crate::hardware::Hardware;
@@ -20,6 +24,7 @@ use crate::registers::Registers;
 use crate::{Error, ResourceGroup};
 
 const ALL_ADDRESSES: Range<u64> = 0..1 << 57;
+const DEFAULT_WINDOW: Range<u64> = 32 << 30..64 << 30;
 
 /// How an address context turns the addresses in commands into bus addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +39,12 @@ pub enum Translation {
         /// and its start a multiple of that. The root table takes 4 KiB for each GiB.
         window: Range<u64>,
     },
+    /// Like [`Self::PageTables`], but memory is pinned and entered in the tables only when the NIC
+    /// first asks for it, up to 2 MiB at a time. Cassini 1.0 cannot do this.
+    OnDemand {
+        /// As for [`Self::PageTables`].
+        window: Range<u64>,
+    },
     /// Commands carry this process's own addresses. The NIC asks the IOMMU for each page and
     /// caches the answer (ATS), so nothing is pinned. It needs a backend that has ATS, and a
     /// Cassini 2.
@@ -43,7 +54,12 @@ pub enum Translation {
 impl Translation {
     /// Page tables with a window of 32 GiB, which is the vendor's default size.
     pub fn page_tables() -> Self {
-        Self::PageTables { window: 32 << 30..64 << 30 }
+        Self::PageTables { window: DEFAULT_WINDOW }
+    }
+
+    /// On-demand paging, with the same window as [`Self::page_tables`].
+    pub fn on_demand() -> Self {
+        Self::OnDemand { window: DEFAULT_WINDOW }
     }
 }
 
@@ -65,6 +81,7 @@ struct Context {
 enum Translator {
     PassThrough,
     PageTables(Mutex<PageTable>),
+    OnDemand(Arc<PagedTable>, Arc<Pager>),
     Ats(AddressSpace),
 }
 
@@ -75,6 +92,9 @@ enum Backing {
     Pinned {
         pages: Range<u64>,
         dma: DmaMapping,
+    },
+    Paged {
+        pages: Range<u64>,
     },
     Shared {
         _range: SharedRange,
@@ -108,12 +128,21 @@ impl ResourceGroup {
                 let table = PageTable::new(&hardware.dma, window.clone())?;
                 (salted(hardware, table.context_entry()), Translator::PageTables(Mutex::new(table)))
             }
+            Translation::OnDemand { window } => {
+                let table = PageTable::new(&hardware.dma, window.clone())?;
+                let entry = salted(hardware, table.context_entry().with_odp_en(true));
+                let pager = Pager::of(self.device())?;
+                (entry, Translator::OnDemand(Arc::new(PagedTable::new(table)), pager))
+            }
             Translation::Ats => {
                 let space = ats::bind(hardware)?;
                 (salted(hardware, ats::context_entry(&space)), Translator::Ats(space))
             }
         };
         let (id, local_id) = hardware.pools.contexts.take_with(&self.0.local_contexts)?;
+        if let Translator::OnDemand(table, pager) = &translator {
+            pager.adopt(id, table);
+        }
         let context = Context { id, local_id, entry, translator, group: self.clone() };
         enable_context(&hardware.registers, id, entry);
         hardware.registers.write(context.slot(), |slot| slot.with_ac(id));
@@ -170,6 +199,10 @@ impl AddressContext {
                     Backing::Pinned { pages, dma },
                 )
             }
+            Translator::OnDemand(table, _) => {
+                let (address, pages) = table.reserve(&hardware.dma, memory.clone(), access)?;
+                (address, Backing::Paged { pages })
+            }
             Translator::Ats(space) => {
                 ats::check_addresses_are_reusable(hardware)?;
                 let range = space.share(memory.clone(), access)?;
@@ -219,6 +252,10 @@ impl Drop for Context {
             && let Ok(table) = table.get_mut()
         {
             table.retire_addresses();
+        } else if let Translator::OnDemand(table, _) = &self.translator
+            && !hardware.bus.fork_guard.is_inherited()
+        {
+            table.retire_addresses();
         }
     }
 }
@@ -252,6 +289,11 @@ impl Drop for Mapping {
                     dma.retire_addresses();
                 } else if let Translator::PageTables(table) = &context.translator {
                     lock(table).release(pages.clone());
+                }
+            }
+            Backing::Paged { pages } => {
+                if let Translator::OnDemand(table, _) = &context.translator {
+                    table.unmap(hardware, context.id, pages);
                 }
             }
             // The IOMMU invalidates when the range is dropped.

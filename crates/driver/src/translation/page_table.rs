@@ -16,7 +16,7 @@ use crate::error::require;
 
 const PAGE: u64 = PAGE_BYTES as u64;
 const TABLE_SHIFT: u8 = 9;
-const HUGE_PAGE: u64 = PAGE << TABLE_SHIFT;
+pub(super) const HUGE_PAGE: u64 = PAGE << TABLE_SHIFT;
 /// The `ptg_mode` in which root entries may be huge pages.
 const TWO_LEVELS_WITH_HUGE_PAGES: u8 = 3;
 
@@ -69,7 +69,7 @@ impl PageTable {
     pub(super) fn context_entry(&self) -> ContextEntry {
         ContextEntry::new()
             .with_ta_mode(TranslationMode::NTA)
-            // Paging is off, but a table that the NIC walks is always paged through its own ring.
+            // Set even while paging is off: a table that the NIC walks has no other way to page.
             .with_odp_mode(true)
             .with_mem_base(self.window.start >> WINDOW_BASE_SHIFT)
             .with_mem_size((self.window.end - self.window.start) >> PAGE_SHIFT)
@@ -85,16 +85,32 @@ impl PageTable {
         bus_pages: Range<u64>,
         access: DmaAccess,
     ) -> Result<Range<u64>, Error> {
-        let wanted = bus_pages.end - bus_pages.start;
+        let pages = self.reserve(bus_pages.end - bus_pages.start)?;
+        let filled = self.fill(dma, &pages, bus_pages.start, access);
+        filled.inspect_err(|_| self.release(pages.clone()))?;
+        Ok(pages)
+    }
+
+    /// Takes `wanted` bytes of the window, whose entries are absent.
+    pub(super) fn reserve(&mut self, wanted: u64) -> Result<Range<u64>, Error> {
         let window = self.window.end - self.window.start;
         // A range that can hold a huge page is aligned to one, here as on the bus.
         let alignment = if wanted >= HUGE_PAGE { HUGE_PAGE } else { PAGE };
-        let pages =
-            self.free.allocate(wanted, alignment).ok_or(Error::WindowFull { wanted, window })?;
+        self.free.allocate(wanted, alignment).ok_or(Error::WindowFull { wanted, window })
+    }
+
+    /// Points the absent entries of `pages` at the bus addresses from `bus_start` on.
+    pub(super) fn fill(
+        &mut self,
+        dma: &DmaSpace,
+        pages: &Range<u64>,
+        bus_start: u64,
+        access: DmaAccess,
+    ) -> Result<(), Error> {
         // Every table is made before any entry is, so that a failure leaves nothing to undo.
         let mut new_tables = Vec::new();
         for span in self
-            .spans(&pages)
+            .spans(pages)
             .filter(|span| !span.is_huge() && !self.tables.contains_key(&span.root_index))
         {
             new_tables.push(
@@ -102,17 +118,11 @@ impl PageTable {
                     .map(|table| (span.root_index, (table, 0))),
             );
         }
-        match new_tables.into_iter().collect::<Result<Vec<_>, _>>() {
-            Ok(new_tables) => self.tables.extend(new_tables),
-            Err(error) => {
-                self.free.release(pages);
-                return Err(error.into());
-            }
-        }
+        self.tables.extend(new_tables.into_iter().collect::<Result<Vec<_>, _>>()?);
         let present = PageTableEntry::new().with_p(true).with_r(true);
         let leaf = present.with_leaf(true).with_w(access == DmaAccess::ReadWrite);
-        for span in self.spans(&pages) {
-            let first = bus_pages.start + span.offset;
+        for span in self.spans(pages) {
+            let first = bus_start + span.offset;
             let mut root_entry = leaf.with_address(first);
             if let Some((table, count)) = self.tables.get_mut(&span.root_index) {
                 for (page, index) in span.entries.clone().enumerate() {
@@ -123,7 +133,7 @@ impl PageTable {
             }
             store(&self.root, span.root_index, root_entry);
         }
-        Ok(pages)
+        Ok(())
     }
 
     /// Clears the entries of `pages`. Tables left empty are freed only once
@@ -133,6 +143,12 @@ impl PageTable {
         pages: &Range<u64>,
         invalidate: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let mut emptied = self.clear(pages);
+        invalidate().inspect_err(|_| emptied.iter_mut().for_each(DmaMapping::retire_addresses))
+    }
+
+    /// Clears the present entries of `pages`, and returns the tables that this leaves empty.
+    pub(super) fn clear(&mut self, pages: &Range<u64>) -> Vec<DmaMapping> {
         let mut emptied = Vec::new();
         for span in self.spans(pages) {
             if let Entry::Occupied(mut occupied) = self.tables.entry(span.root_index) {
@@ -148,7 +164,7 @@ impl PageTable {
             }
             store(&self.root, span.root_index, PageTableEntry::new());
         }
-        invalidate().inspect_err(|_| emptied.iter_mut().for_each(DmaMapping::retire_addresses))
+        emptied
     }
 
     /// Makes the addresses of removed pages free for others.

@@ -13,6 +13,7 @@ mod failing_device;
 mod initialisation;
 mod matching;
 mod noise;
+mod paging;
 mod refusals;
 mod registers;
 mod rig;

@@ -194,4 +194,13 @@ proptest! {
     ) {
         check(seed, chip, translation, &steps);
     }
+
+    #[test]
+    fn so_does_memory_whose_pages_the_nic_must_ask_for(
+        seed: u64,
+        translation in prop::sample::select(vec![Translation::OnDemand, Translation::Ats]),
+        steps in prop::collection::vec(step(), 1..100),
+    ) {
+        check(seed, Chip::Cassini2, translation, &steps);
+    }
 }

@@ -34,7 +34,7 @@ impl Bar for DeafBar {
 
 #[test]
 fn a_key_that_could_not_be_revoked_never_reaches_a_later_region() {
-    for translation in [Translation::PageTables, Translation::PassThrough] {
+    for translation in [Translation::PageTables, Translation::PassThrough, Translation::OnDemand] {
         let (fabric, settings) =
             (VirtualFabric::new(1), Domain::builder().translation(translation));
         let [near, mut far] =

@@ -3,7 +3,8 @@
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use huygens::{Access, Chip, Domain, ErrorKind, Operation, ReturnCode, Translation};
+use huygens::{Access, Chip, Domain, ErrorKind, NodeId, Operation, ReturnCode, Translation};
+use huygens_sim_attach::VirtualFabric;
 
 use crate::{EVERY_RIGHT, Pair, contents, pattern};
 
@@ -25,6 +26,7 @@ fn closing_a_region_stops_a_put_that_is_already_landing() {
     for (chip, translation) in [
         (Chip::Cassini1, Translation::PageTables),
         (Chip::Cassini1, Translation::PassThrough),
+        (Chip::Cassini1, Translation::OnDemand),
         (Chip::Cassini2, Translation::Ats),
     ] {
         let pair = Pair::with(1, chip, &Domain::builder().translation(translation), LARGE);
@@ -73,6 +75,14 @@ fn a_raw_range_has_byte_exact_bounds_at_any_alignment() {
             [vec![0; start], pattern(length), vec![0; 12_000 - start - length]].concat()
         );
     }
+}
+
+#[test]
+fn a_translation_that_the_chip_cannot_give_is_refused_with_the_reason() {
+    let bus = VirtualFabric::new(1).attach(Chip::Cassini1, NodeId::ZERO).unwrap();
+    let error = Domain::builder().translation(Translation::Ats).open_on(bus).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.to_string().contains("ATS on Cassini 1"), "{error}");
 }
 
 #[test]
