@@ -219,6 +219,8 @@ error_sets! {
         PAGE_PERMISSION = "page_perm_err" 33,
         /// The host did not translate an address.
         HOST_TRANSLATION_FAILED = "ats_trans_err" 34,
+        /// The host refused a request for a page.
+        PAGE_REQUEST_REFUSED = "ats_page_req_err" 37,
         /// The host refused a read of a page table, or the write of a wait marker.
         TABLE_ACCESS_FAILED = "pcie_unsuccess_cmpl" 35,
         /// A page was not present.
@@ -229,6 +231,8 @@ error_sets! {
         MISALIGNED_PAGE = "nta_pte_align_err" 41,
         /// An address lay outside its context's window.
         ADDRESS_OUT_OF_RANGE = "addr_out_of_range" 43,
+        /// Software answered a page request that was not outstanding.
+        UNEXPECTED_PAGE_ANSWER = "odp_unexp_idx_err" 53,
     };
     "c_atu_ext" at 0x4800_0148 {
         /// A table of the ATU block is corrupt.

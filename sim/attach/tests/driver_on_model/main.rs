@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
 
 mod atomics;
+mod ats;
 mod bad_commands;
 mod event_queues;
 mod examples;
@@ -12,6 +13,7 @@ mod failing_device;
 mod initialisation;
 mod matching;
 mod noise;
+mod paging;
 mod refusals;
 mod registers;
 mod rig;
