@@ -32,13 +32,14 @@ impl Access {
 }
 
 pub(super) fn load(path: &Path) -> Result<Vec<Access>, BadInput> {
-    let file = File::open(path).map_err(|error| bad_input!("cannot open {path:?}: {error}"))?;
-    let text = input::text(file, &format!("{path:?}"), MAX_FILE_BYTES, "save it as UTF-8")?;
+    let name = format!("{:?}", path.to_string_lossy());
+    let file = File::open(path).map_err(|error| bad_input!("cannot open {name}: {error}"))?;
+    let text = input::text(file, &name, MAX_FILE_BYTES, "save it as UTF-8")?;
     let mut accesses = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
-        let place = format!("{path:?}, line {number}");
+        let place = format!("{name}, line {number}");
         let words: Vec<_> = line.split('#').next().unwrap_or(line).split_whitespace().collect();
-        let (name, value) = match words[..] {
+        let (register, value) = match words[..] {
             [] => continue,
             [verb, name] if verb.eq_ignore_ascii_case("read") => (name, None),
             [verb, name, value] if verb.eq_ignore_ascii_case("write") => (name, Some(value)),
@@ -48,10 +49,10 @@ pub(super) fn load(path: &Path) -> Result<Vec<Access>, BadInput> {
                 ));
             }
         };
-        accesses.push(Access { place: Some(place), ..Access::new(name, value) });
+        accesses.push(Access { place: Some(place), ..Access::new(register, value) });
     }
     if accesses.is_empty() {
-        return Err(bad_input!("{path:?} has no accesses; add a line such as `read c_mb_sts_rev`"));
+        return Err(bad_input!("{name} has no accesses; add a line such as `read c_mb_sts_rev`"));
     }
     Ok(accesses)
 }
