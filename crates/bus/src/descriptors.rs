@@ -11,6 +11,12 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 /// The most descriptors that the kernel lets one message carry, so that none is ever cut off.
 const MAX_DESCRIPTORS: usize = 253;
+const CONTROL_BYTES: usize =
+    size_of::<libc::cmsghdr>() + size_of::<[RawFd; MAX_DESCRIPTORS]>().next_multiple_of(8);
+
+/// Room for a message's descriptors. It is on the stack, so that a wake-up allocates nothing.
+#[repr(align(8))]
+struct Control([u8; CONTROL_BYTES]);
 
 /// Receives one message without blocking: its length, and the descriptors that came with it.
 ///
@@ -20,10 +26,10 @@ pub fn receive_with_descriptors(
     socket: BorrowedFd<'_>,
     into: &mut [u8],
 ) -> nix::Result<(usize, Vec<OwnedFd>)> {
-    let mut control = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
+    let mut control = Control([0; CONTROL_BYTES]);
     let mut buffers = [IoSliceMut::new(into)];
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control), flags)?;
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control.0), flags)?;
     let mut descriptors = Vec::new();
     for control in message.cmsgs()? {
         if let ControlMessageOwned::ScmRights(received) = control {

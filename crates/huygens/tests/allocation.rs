@@ -5,6 +5,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
 
 use huygens::{Access, Atomic, Domain, ErrorKind, Operation};
 
@@ -66,6 +68,11 @@ fn no_operation_allocates_on_either_side() {
     };
     assert_ne!(allocations_in(200), 0, "the first use opens a link, so counting works");
     // A table may still double once or twice, when timing first lets more pile up in it.
-    let allocations = allocations_in(5000);
-    assert!(allocations < 10, "{allocations} allocations in 35,000 operations");
+    let mut allocations = allocations_in(5000);
+    // Nor does waking a NIC that has fallen asleep.
+    for _ in 0..50 {
+        thread::sleep(Duration::from_millis(5));
+        allocations += allocations_in(1);
+    }
+    assert!(allocations < 10, "{allocations} allocations in 35,350 operations");
 }

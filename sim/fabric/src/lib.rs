@@ -11,5 +11,4 @@ pub mod shared_memory;
 pub mod switch;
 
 pub use cable::{Cable, Departure, Filling, Receiver, Reception};
-pub use huygens_bus::descriptors::receive_with_descriptors;
 pub use packet::{MAX_BURST_PACKETS, MessageTag, PacketTag, Request, RequestKind, Response};

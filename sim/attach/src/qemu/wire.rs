@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use huygens_bus::descriptors::receive_with_descriptors;
 use huygens_cassini::pci::ConfigOffset;
-use huygens_sim_fabric::receive_with_descriptors;
 
 /// A command, padding, and the length of the payload.
 const HEADER_BYTES: usize = 16;
