@@ -18,6 +18,7 @@ pub const FABRIC_VARIABLE: &str = "HUYGENS_FABRIC";
 
 /// Prefixes that are set aside for backends that this version does not have.
 const RESERVED_PREFIXES: [&str; 2] = ["sim:", "cxi:"];
+const NAMES: &str = "sim, vfio:PCI-ADDRESS or vfio-user:SOCKET";
 const VFIO_PREFIX: &str = "vfio:";
 const VFIO_USER_PREFIX: &str = "vfio-user:";
 
@@ -39,10 +40,10 @@ pub enum DeviceName {
 #[non_exhaustive]
 pub enum OpenError {
     /// The name means nothing.
-    #[error("there is no device named {0:?}; use \"sim\"")]
+    #[error("there is no device named {0:?}; use {NAMES}")]
     UnknownName(String),
     /// The name is that of a backend that this version does not have.
-    #[error("this version of Huygens cannot open {0:?}; use \"sim\"")]
+    #[error("this version of Huygens cannot open {0:?}; use {NAMES}")]
     NotAvailable(String),
     /// The name ends before its socket.
     #[error("{VFIO_USER_PREFIX} needs the path of a socket, as in {VFIO_USER_PREFIX}nic.sock")]

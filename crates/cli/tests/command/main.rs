@@ -54,6 +54,10 @@ fn assert_bad_input(command: &mut Command, advice: &str) {
 #[test]
 fn a_bad_device_name_says_where_it_came_from() {
     assert_bad_input(&mut huygens(&["demo", "--device", "simm"]), "no device named \"simm\"");
+    assert_bad_input(
+        &mut huygens(&["demo", "--device", "vfio:ffffffff:ff:1f.7"]),
+        "only one can hold",
+    );
     assert_bad_input(&mut huygens(&["--device", "cxi:0", "csr", "dump"]), "this version");
     assert_bad_input(&mut huygens(&["--device", "vfio:41:00", "csr", "dump"]), "not a PCI address");
     assert_bad_input(huygens(&["bench", "write-lat"]).env("HUYGENS_DEVICE", "x"), "HUYGENS_DEVICE");
