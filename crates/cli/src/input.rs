@@ -23,7 +23,8 @@ macro_rules! bad_input {
 }
 pub(crate) use bad_input;
 
-/// All the text of `source`, without a byte-order mark. `advice` is for when it is not text.
+/// All the text of `source`, with plain line ends and no byte-order mark. `advice` is for when it
+/// is not text.
 pub(crate) fn text(
     source: impl Read,
     name: &str,
@@ -37,7 +38,7 @@ pub(crate) fn text(
     }
     let text =
         str::from_utf8(&bytes).map_err(|_| bad_input!("{name} is not UTF-8 text; {advice}"))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A size such as `4096`, `4k` or `1MiB`. Every unit is a power of 1024.

@@ -146,7 +146,7 @@ fn flash_firmware_and_cold_reset_are_never_written() {
 fn a_file_of_accesses_shares_one_open() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let script = "\u{feff}# As Windows saves it\r\nWRITE c_mb_dbg_scratch[1] 0x2a\r\n\r\n\
-                  \tread c_mb_dbg_scratch[0]\r\nread c_mb_dbg_scratch[1] # still there";
+                  \tread c_mb_dbg_scratch[0] # an old Mac's line\rread c_mb_dbg_scratch[1] # still there";
     fs::write(&file, script).unwrap();
     let printed = text(&["csr", "run", file.path().to_str().unwrap()]);
     let headings = printed.lines().filter(|line| line.starts_with("c_mb_dbg_scratch"));
