@@ -1,7 +1,9 @@
 //! Reading text, numbers, sizes and hex as people and tools write them.
 
 use std::fmt;
+use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 /// Something that the user gave is wrong.
 #[derive(Debug)]
@@ -39,6 +41,13 @@ pub(crate) fn text(
     let text =
         str::from_utf8(&bytes).map_err(|_| bad_input!("{name} is not UTF-8 text; {advice}"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// As [`text`], of the file at `path`.
+pub(crate) fn file_text(path: &Path, max_bytes: u64, advice: &str) -> Result<String, BadInput> {
+    let name = format!("{:?}", path.to_string_lossy());
+    let file = File::open(path).map_err(|error| bad_input!("cannot open {name}: {error}"))?;
+    text(file, &name, max_bytes, advice)
 }
 
 /// A size such as `4096`, `4k` or `1MiB`. Every unit is a power of 1024.

@@ -1,8 +1,6 @@
 //! Registers by name: ours, and those of a vendor's file.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use huygens_cassini::bar::{self, BarOffset};
@@ -14,6 +12,7 @@ use crate::input::{self, BadInput, bad_input};
 
 /// HPE's file has about 1 MiB.
 const MAX_FILE_BYTES: u64 = 64 << 20;
+const FILE_ADVICE: &str = "give HPE's csr_defs.json, as UTF-8";
 /// HPE's largest entry, a block of counters, has under 4 KiB.
 const MAX_ENTRY_BYTES: u64 = 64 << 10;
 
@@ -46,8 +45,9 @@ impl Definitions {
         let mut by_name: BTreeMap<_, _> =
             csr::all().iter().map(|info| (info.name.to_owned(), Definition::from(info))).collect();
         if let Some(path) = file {
+            let text = input::file_text(path, MAX_FILE_BYTES, FILE_ADVICE)?;
             let theirs =
-                read_vendor_file(path).map_err(|problem| bad_input!("{path:?}: {problem}"))?;
+                parse_vendor_file(&text).map_err(|problem| bad_input!("{path:?}: {problem}"))?;
             by_name
                 .extend(theirs.into_iter().map(|definition| (definition.name.clone(), definition)));
         }
@@ -149,14 +149,9 @@ fn is_identifier(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-fn read_vendor_file(path: &Path) -> Result<Vec<Definition>, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let registers: Map<String, Value> = serde_json::from_slice(text)
-        .map_err(|error| format!("{error}; give HPE's csr_defs.json, as UTF-8"))?;
+fn parse_vendor_file(text: &str) -> Result<Vec<Definition>, String> {
+    let registers: Map<String, Value> =
+        serde_json::from_str(text).map_err(|error| format!("{error}; {FILE_ADVICE}"))?;
     let definitions = registers.iter().map(|(name, entry)| {
         Definition::from_vendor(name, entry).ok_or_else(|| {
             format!("{name:?} is not a register as HPE's csr_defs.json gives them, with __offset, __size, __entries and fields that fit")

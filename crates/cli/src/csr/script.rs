@@ -1,6 +1,5 @@
 //! The file of `csr run`: one access on each line.
 
-use std::fs::File;
 use std::path::Path;
 
 use crate::input::{self, BadInput, bad_input};
@@ -33,8 +32,7 @@ impl Access {
 
 pub(super) fn load(path: &Path) -> Result<Vec<Access>, BadInput> {
     let name = format!("{:?}", path.to_string_lossy());
-    let file = File::open(path).map_err(|error| bad_input!("cannot open {name}: {error}"))?;
-    let text = input::text(file, &name, MAX_FILE_BYTES, "save it as UTF-8")?;
+    let text = input::file_text(path, MAX_FILE_BYTES, "save it as UTF-8")?;
     let mut accesses = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
         let place = format!("{name}, line {number}");
