@@ -16,7 +16,7 @@ use huygens_cassini::bar::{BarOffset, Window};
 use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{AddressSpaceId, Chip, InterruptVector, NodeId};
-use huygens_sim_host::DirectHost;
+use huygens_sim_host::HostSystem;
 use huygens_sim_nic::Nic;
 
 /// How long the IOMMU waits for the completion of an ATS invalidation.
@@ -24,8 +24,11 @@ const INVALIDATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What connects a NIC to its fabric and its clock.
 pub(crate) trait Wiring: Debug + Send + 'static {
+    /// What is on the far side of the NIC's PCIe link.
+    type Host: HostSystem;
+
     /// Steps the NIC on its cable, and says whether it had work.
-    fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool;
+    fn step(&mut self, nic: &mut Nic, host: &mut Self::Host) -> bool;
 
     /// The application is about to use the NIC.
     fn note_use(&mut self, _nic: &mut Nic) {}
@@ -33,17 +36,17 @@ pub(crate) trait Wiring: Debug + Send + 'static {
 
 /// All that a step touches.
 #[derive(Debug)]
-pub(crate) struct Machine<W> {
+pub(crate) struct Machine<W: Wiring> {
     pub(crate) nic: Nic,
     pub(crate) wiring: W,
-    pub(crate) host: DirectHost,
+    pub(crate) host: W::Host,
     targets: BTreeMap<InterruptVector, InterruptTarget>,
     due_chores: Vec<Weak<dyn Chore>>,
 }
 
 /// A machine that several threads may step.
 #[derive(Debug)]
-pub(crate) struct Slot<W> {
+pub(crate) struct Slot<W: Wiring> {
     pub(crate) machine: Mutex<Machine<W>>,
     /// Held while chores run. They use the seam, so it is taken before `machine`.
     chore_runner: Mutex<()>,
@@ -52,9 +55,13 @@ pub(crate) struct Slot<W> {
 }
 
 impl<W: Wiring> Slot<W> {
-    pub(crate) fn new(chip: Chip, node: NodeId, wiring: W) -> Result<Arc<Self>, BusError> {
+    pub(crate) fn new(
+        chip: Chip,
+        node: NodeId,
+        wiring: W,
+        host: W::Host,
+    ) -> Result<Arc<Self>, BusError> {
         let nic = Nic::new(chip).with_factory_address(MacAddress::of_node(node));
-        let host = DirectHost::default();
         let machine =
             Machine { nic, wiring, host, targets: BTreeMap::new(), due_chores: Vec::new() };
         Ok(Arc::new(Self {
@@ -69,8 +76,8 @@ impl<W: Wiring> Slot<W> {
     #[inline]
     pub(crate) fn step(&self, machine: &mut Machine<W>) -> bool {
         let mut worked = machine.wiring.step(&mut machine.nic, &mut machine.host);
-        worked |= machine.host.address_spaces.serve_page_requests();
-        while let Some(vector) = machine.host.interrupts.pop() {
+        worked |= machine.host.core().address_spaces.serve_page_requests();
+        while let Some(vector) = machine.host.core().interrupts.pop() {
             match machine.targets.get(&vector) {
                 Some(InterruptTarget::Raise(signal)) => signal.raise(),
                 Some(InterruptTarget::Run(chore)) => {
@@ -124,7 +131,7 @@ impl<W: Wiring> Slot<W> {
 
 /// A slot, and what keeps it going for as long as any part of its bus is in use.
 #[derive(Debug)]
-pub(crate) struct Card<W, Runtime> {
+pub(crate) struct Card<W: Wiring, Runtime> {
     pub(crate) runtime: Runtime,
     pub(crate) slot: Arc<Slot<W>>,
 }
@@ -183,15 +190,15 @@ where
     Self: Scheduler,
 {
     fn limits(&self) -> Result<IommuLimits, BusError> {
-        Ok(self.slot.enter()?.host.iommu.limits().clone())
+        Ok(self.slot.enter()?.host.core().iommu.limits().clone())
     }
 
     fn map(&self, address: BusAddress, memory: &Memory, access: DmaAccess) -> Result<(), BusError> {
-        self.slot.enter()?.host.iommu.map(address, memory, access)
+        self.slot.enter()?.host.map(address, memory, access)
     }
 
     fn unmap(&self, address: BusAddress, bytes: u64) -> Result<(), BusError> {
-        self.slot.enter()?.host.iommu.unmap(address, bytes)
+        self.slot.enter()?.host.unmap(address, bytes)
     }
 
     fn translation_services(&self) -> Option<&dyn TranslationServices> {
@@ -204,12 +211,12 @@ where
     Self: Scheduler,
 {
     fn bind(&self) -> Result<AddressSpaceId, BusError> {
-        self.slot.enter()?.host.address_spaces.bind()
+        self.slot.enter()?.host.core().address_spaces.bind()
     }
 
     fn unbind(&self, space: AddressSpaceId) {
         if let Ok(mut machine) = self.slot.enter() {
-            machine.host.address_spaces.unbind(space);
+            machine.host.core().address_spaces.unbind(space);
         }
     }
 
@@ -219,7 +226,7 @@ where
         memory: &Memory,
         access: DmaAccess,
     ) -> Result<(), BusError> {
-        self.slot.enter()?.host.address_spaces.share(space, memory, access)
+        self.slot.enter()?.host.core().address_spaces.share(space, memory, access)
     }
 
     fn withdraw(
@@ -228,13 +235,13 @@ where
         memory: &Memory,
         access: DmaAccess,
     ) -> Result<(), BusError> {
-        let tag = self.slot.enter()?.host.address_spaces.withdraw(space, memory, access);
+        let tag = self.slot.enter()?.host.core().address_spaces.withdraw(space, memory, access);
         let Some(tag) = tag else { return Ok(()) };
         let completion = (self as &dyn Scheduler).poll_for(INVALIDATION_TIMEOUT, || {
-            lock(&self.slot.machine).host.address_spaces.is_invalidated(tag).then_some(())
+            lock(&self.slot.machine).host.core().address_spaces.is_invalidated(tag).then_some(())
         });
         completion.ok_or_else(|| {
-            lock(&self.slot.machine).host.address_spaces.retire_through(tag);
+            lock(&self.slot.machine).host.core().address_spaces.retire_through(tag);
             BusError::InvalidationTimeout(INVALIDATION_TIMEOUT)
         })
     }

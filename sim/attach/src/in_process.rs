@@ -57,7 +57,7 @@ impl InProcess {
             empty_polls: EmptyPolls::default(),
         });
         let wiring = RealTime { port, shared: Arc::clone(&shared), is_thread_asleep: false };
-        let slot = Slot::new(self.chip, node, wiring)?;
+        let slot = Slot::new(self.chip, node, wiring, DirectHost::default())?;
         let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
         let runtime = Runtime {
             thread: BackgroundThread::spawn("huygens-nic", &slot.fork_guard, move || {
@@ -113,6 +113,8 @@ impl RealTime {
 }
 
 impl Wiring for RealTime {
+    type Host = DirectHost;
+
     #[inline]
     fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool {
         nic.step(host, &mut self.port.cable)

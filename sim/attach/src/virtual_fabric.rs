@@ -68,7 +68,7 @@ impl VirtualFabric {
             return Err(BusError::NodeIdInUse(node));
         }
         let port = SwitchPort { switch: Arc::clone(&self.0.switch), node, hesitation: None };
-        let slot = Slot::new(chip, node, port)?;
+        let slot = Slot::new(chip, node, port, DirectHost::default())?;
         let mut slots = lock(&self.0.slots);
         slots.retain(|slot| slot.strong_count() > 0);
         slots.push(Arc::downgrade(&slot));
@@ -170,6 +170,8 @@ fn step(slot: &Slot<SwitchPort>) -> bool {
 }
 
 impl Wiring for SwitchPort {
+    type Host = DirectHost;
+
     fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool {
         let mut switch = lock(&self.switch);
         nic.set_time(switch.now());

@@ -6,6 +6,7 @@ mod address_spaces;
 mod agent;
 mod direct;
 mod iommu;
+mod system;
 
 pub use address_spaces::AddressSpaces;
 pub use agent::{Invalidation, TranslatedPage, TranslationAgent, VirtualPage};
@@ -13,6 +14,7 @@ pub use direct::{DirectHost, store_bytes};
 use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
 pub use iommu::IommuModel;
+pub use system::HostSystem;
 
 /// Why a DMA did not happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
