@@ -13,7 +13,7 @@ use sampling::Samples;
 use serde_json::json;
 
 use crate::input::{self, bad_input};
-use crate::partner::Leader;
+use crate::partner::{Leader, Side};
 use crate::{Common, output};
 
 const MAX_SIZE: usize = 1 << 30;
@@ -27,6 +27,8 @@ pub(crate) struct Arguments {
     /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, or 1MiB for write-bw]
     #[arg(long, value_name = "N", value_parser = input::size)]
     size: Option<usize>,
+    #[command(flatten)]
+    side: Side,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -77,14 +79,24 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
             return Err(bad_input!("{name} has no choice of size; leave --size out").into());
         }
     };
-    let pair = || rma::Pair::start(common, size.unwrap_or_default());
+    let Side { listen, peer } = &arguments.side;
+    if size.is_none() && (*listen || peer.is_some()) {
+        return Err(bad_input!("{name} uses one NIC; leave --listen and --peer out").into());
+    }
+    let bytes = size.unwrap_or_default();
+    let role = format!("bench {name} --size {bytes}");
+    if *listen {
+        let cpu = two_cores().map(|[_, second]| second);
+        return hold_region(common, &TargetArguments { size: bytes, cpu }, Some(&role));
+    }
+    let pair = || rma::Pair::start(common, bytes, peer.as_ref(), &role);
     let (samples, unit): (Samples, _) = match measure {
         Measure::WriteLat => (pair()?.writes(1, 256)?.map(|seconds| seconds * 1e6), "us"),
         Measure::ReadLat => (pair()?.reads()?.map(|seconds| seconds * 1e6), "us"),
         Measure::AtomicLat => (pair()?.fetch_adds()?.map(|seconds| seconds * 1e6), "us"),
         Measure::WriteRate => (pair()?.writes(64, 4096)?.map(|seconds| 1e-6 / seconds), "M/s"),
         Measure::WriteBw => {
-            let gigabytes = f64::from(size.unwrap_or_default() as u32) / 1e9;
+            let gigabytes = f64::from(bytes as u32) / 1e9;
             (pair()?.writes(8, 64)?.map(|seconds| gigabytes / seconds), "GB/s")
         }
         Measure::OpenTime => (footprint::open_milliseconds(common)?, "ms"),
@@ -105,13 +117,21 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     )
 }
 
-/// The second process only polls.
 pub(crate) fn run_target(common: &Common, arguments: &TargetArguments) -> anyhow::Result<()> {
+    hold_region(common, arguments, None)
+}
+
+/// The second process only polls. It has a `role` if it is a listener.
+fn hold_region(
+    common: &Common,
+    arguments: &TargetArguments,
+    role: Option<&str>,
+) -> anyhow::Result<()> {
     arguments.cpu.map_or(Ok(()), pin)?;
     let domain = common.open_domain()?;
     let region = domain.allocate(arguments.size, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
-    let mut initiator = Leader::share(&region)?;
-    while !initiator.is_done() {
+    let mut initiator = Leader::share(common, &domain, &region, role)?;
+    while !initiator.is_done()? {
         (0..POLLS_BETWEEN_CHECKS).try_for_each(|_| domain.progress())?;
     }
     Ok(())

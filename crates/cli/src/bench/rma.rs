@@ -5,12 +5,14 @@ use std::process::Stdio;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use huygens::{Access, Atomic, Completion, Endpoint, Operation, Region, RemoteRegion};
+use huygens::{
+    Access, Atomic, Completion, Endpoint, Operation, Region, RegionDescriptor, RemoteRegion,
+};
 
 use super::sampling::Samples;
 use super::{pin, two_cores};
 use crate::Common;
-use crate::partner::{PATIENCE, Partner};
+use crate::partner::{Child, Listener, PATIENCE, Partner};
 
 const LATENCY_BATCH: u32 = 256;
 /// Batches of large operations are cut down to about this many bytes.
@@ -30,13 +32,26 @@ pub(super) struct Pair {
 }
 
 impl Pair {
-    pub(super) fn start(common: &Common, size: usize) -> anyhow::Result<Self> {
+    /// The second is a child, unless there is a `listener`, which must have `role`.
+    pub(super) fn start(
+        common: &Common,
+        size: usize,
+        listener: Option<&RegionDescriptor>,
+        role: &str,
+    ) -> anyhow::Result<Self> {
         let cores = two_cores();
         let mut arguments = vec!["bench-target".into(), size.to_string()];
         arguments.extend(cores.map(|[_, second]| second.to_string()));
-        let mut partner = Partner::start(common, &arguments, Stdio::null())?;
-        cores.map_or(Ok(()), |[first, _]| pin(first))?;
-        let domain = common.open_domain()?;
+        let open = || {
+            cores.map_or(Ok(()), |[first, _]| pin(first))?;
+            common.open_domain()
+        };
+        let (mut partner, domain) = if let Some(address) = listener {
+            let domain = open()?;
+            (Partner::Listener(Listener::claim(&domain, address, role)?), domain)
+        } else {
+            (Partner::Child(Child::start(common, &arguments, Stdio::null())?), open()?)
+        };
         Ok(Self {
             endpoint: domain.endpoint()?,
             remote: domain.connect(&partner.descriptor()?)?,

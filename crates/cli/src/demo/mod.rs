@@ -9,15 +9,19 @@ mod steps;
 mod target;
 
 use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-pub(crate) use target::run as run_target;
 
 use crate::Common;
 use crate::input::{BadInput, bad_input};
+use crate::partner::Side;
 
+/// What a listener and its peer must agree on.
+const ROLE: &str = "demo";
 const WINDOW_BYTES: usize = 4 << 20;
 const WINDOWS: usize = 4;
 /// After the windows, the word that the sender writes: the bytes sent so far.
@@ -32,22 +36,34 @@ const END_OF_FILE: u64 = 1 << 63;
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
     /// The file to send [default: this program]
+    #[arg(conflicts_with = "listen")]
     file: Option<PathBuf>,
     /// Have the second process write what it receives to this file
-    #[arg(long, value_name = "COPY")]
+    #[arg(long, value_name = "COPY", conflicts_with = "peer")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    side: Side,
 }
 
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> {
-    common.device()?;
+    arguments.side.check_devices(common)?;
+    if arguments.side.listen {
+        let copy = arguments.out.as_deref().map(|copy| open_copy(copy, None)).transpose()?;
+        return target::receive(common, copy, Some(ROLE));
+    }
     let path = arguments
         .file
         .clone()
         .map_or_else(std::env::current_exe, Ok)
         .context("cannot find this program")?;
     let file = open_input(&path)?;
-    let copy = arguments.out.as_deref().map(|copy| open_copy(copy, &file)).transpose()?;
-    sender::send(common, file, copy)
+    let copy = arguments.out.as_deref().map(|copy| open_copy(copy, Some(&file))).transpose()?;
+    sender::send(common, file, copy, arguments.side.peer.as_ref())
+}
+
+/// The child process, which writes what arrives to standard output.
+pub(crate) fn run_target(common: &Common) -> anyhow::Result<()> {
+    target::receive(common, Some(io::stdout().as_fd().try_clone_to_owned()?.into()), None)
 }
 
 /// Where the byte at `position` of the file lies in the target's region.
@@ -64,7 +80,7 @@ fn open_input(path: &Path) -> Result<File, BadInput> {
 }
 
 /// The file is not emptied here: the target does that when the first data has arrived.
-fn open_copy(path: &Path, input: &File) -> Result<File, BadInput> {
+fn open_copy(path: &Path, input: Option<&File>) -> Result<File, BadInput> {
     let unwritable = |error| bad_input!("cannot write {path:?}: {error}");
     let copy = OpenOptions::new()
         .write(true)
@@ -72,6 +88,7 @@ fn open_copy(path: &Path, input: &File) -> Result<File, BadInput> {
         .truncate(false)
         .open(path)
         .map_err(unwritable)?;
+    let Some(input) = input else { return Ok(copy) };
     let (ours, theirs) =
         (copy.metadata().map_err(unwritable)?, input.metadata().map_err(unwritable)?);
     if ours.is_file() && (ours.dev(), ours.ino()) == (theirs.dev(), theirs.ino()) {

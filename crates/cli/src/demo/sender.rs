@@ -7,13 +7,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use huygens::{Access, Endpoint, Operation, Region, RemoteRegion};
+use huygens::{Access, Endpoint, Operation, Region, RegionDescriptor, RemoteRegion};
 use indicatif::BinaryBytes;
 use serde_json::json;
 
 use super::steps::{Progress, Steps, timed};
-use super::{CONSUMED_OFFSET, END_OF_FILE, PUBLISHED_OFFSET, WINDOW_BYTES, WINDOWS, window_offset};
-use crate::partner::{PATIENCE, Partner};
+use super::{
+    CONSUMED_OFFSET, END_OF_FILE, PUBLISHED_OFFSET, ROLE, WINDOW_BYTES, WINDOWS, window_offset,
+};
+use crate::partner::{Child, Listener, PATIENCE, Partner};
 use crate::{Common, output};
 
 const ASK_EVERY: Duration = Duration::from_micros(100);
@@ -43,9 +45,14 @@ struct Transfer {
     windows: u64,
 }
 
-pub(super) fn send(common: &Common, file: File, copy: Option<File>) -> anyhow::Result<()> {
+pub(super) fn send(
+    common: &Common,
+    file: File,
+    copy: Option<File>,
+    listener: Option<&RegionDescriptor>,
+) -> anyhow::Result<()> {
     let (began, mut steps) = (Instant::now(), Steps::new(common));
-    let mut transfer = Transfer::set_up(common, copy, &mut steps)?;
+    let mut transfer = Transfer::set_up(common, copy, listener, &mut steps)?;
     if let Err(error) = transfer.send_all(file) {
         // A dead target explains any failure better than the failure does.
         return Err(transfer.partner.check_running().err().unwrap_or(error));
@@ -75,9 +82,12 @@ pub(super) fn send(common: &Common, file: File, copy: Option<File>) -> anyhow::R
 }
 
 impl Transfer {
-    fn set_up(common: &Common, copy: Option<File>, steps: &mut Steps<'_>) -> anyhow::Result<Self> {
-        // Opening resets a card, which must not happen for a run that cannot follow.
-        crate::partner::second_device(&common.device()?)?;
+    fn set_up(
+        common: &Common,
+        copy: Option<File>,
+        listener: Option<&RegionDescriptor>,
+        steps: &mut Steps<'_>,
+    ) -> anyhow::Result<Self> {
         let start = Instant::now();
         let domain = common.open_domain()?;
         let detail = format!(
@@ -89,17 +99,16 @@ impl Transfer {
         steps.report("open", start.elapsed(), &detail);
 
         let start = Instant::now();
-        let mut partner = Partner::start(
-            common,
-            &["demo-target".into()],
-            copy.map_or_else(Stdio::null, Stdio::from),
-        )?;
+        let (mut partner, who) = if let Some(address) = listener {
+            (Partner::Listener(Listener::claim(&domain, address, ROLE)?), "the listener".into())
+        } else {
+            let output = copy.map_or_else(Stdio::null, Stdio::from);
+            let child = Child::start(common, &["demo-target".into()], output)?;
+            let who = format!("process {}", child.process_id());
+            (Partner::Child(child), who)
+        };
         let descriptor = partner.descriptor()?;
-        let detail = format!(
-            "process {} with its own NIC, as node {}",
-            partner.process_id(),
-            descriptor.address().node()
-        );
+        let detail = format!("{who} with its own NIC, as node {}", descriptor.address().node());
         steps.report("start", start.elapsed(), &detail);
 
         let start = Instant::now();

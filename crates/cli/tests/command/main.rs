@@ -9,6 +9,7 @@ mod demo;
 mod devices;
 mod doctor;
 mod fake_host;
+mod listening;
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -56,7 +57,7 @@ fn a_bad_device_name_says_where_it_came_from() {
     assert_bad_input(&mut huygens(&["demo", "--device", "simm"]), "no device named \"simm\"");
     assert_bad_input(
         &mut huygens(&["demo", "--device", "vfio:ffffffff:ff:1f.7"]),
-        "only one can hold",
+        "run it with --listen on another device",
     );
     assert_bad_input(&mut huygens(&["--device", "cxi:0", "csr", "dump"]), "this version");
     assert_bad_input(&mut huygens(&["--device", "vfio:41:00", "csr", "dump"]), "not a PCI address");

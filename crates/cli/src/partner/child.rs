@@ -1,4 +1,4 @@
-//! The second process of a two-process command.
+//! A second process that the first starts.
 //!
 //! The two share a socket, which is the second's standard input. Over it the second sends the
 //! descriptor of its region, and its closing tells the second to finish. All else goes by RMA.
@@ -7,28 +7,24 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, bail, ensure};
 use huygens::{Region, RegionDescriptor};
-use huygens_backend::DeviceName;
 
+use super::{PATIENCE, second_device};
 use crate::Common;
-use crate::input::BadInput;
-
-/// How long the other process may take over any one thing.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The first process's handle on the second. Dropping it ends the second.
 #[derive(Debug)]
-pub(crate) struct Partner {
-    child: Child,
+pub(crate) struct Child {
+    child: process::Child,
     socket: UnixStream,
 }
 
-impl Partner {
+impl Child {
     /// Runs this program again with `arguments`, on a simulated NIC of its own.
     pub(crate) fn start(
         common: &Common,
@@ -54,7 +50,7 @@ impl Partner {
     }
 
     /// Waits until it has registered its memory.
-    pub(crate) fn descriptor(&mut self) -> anyhow::Result<RegionDescriptor> {
+    pub(super) fn descriptor(&mut self) -> anyhow::Result<RegionDescriptor> {
         let mut line = String::new();
         BufReader::new(&self.socket)
             .read_line(&mut line)
@@ -63,7 +59,7 @@ impl Partner {
         Ok(line.parse()?)
     }
 
-    pub(crate) fn check_running(&mut self) -> anyhow::Result<()> {
+    pub(super) fn check_running(&mut self) -> anyhow::Result<()> {
         match self.child.try_wait()? {
             None => Ok(()),
             Some(status) => bail!("the second process ended early, with {status}"),
@@ -71,7 +67,7 @@ impl Partner {
     }
 
     /// Tells it to finish, and checks that it does so well.
-    pub(crate) fn finish(mut self) -> anyhow::Result<()> {
+    pub(super) fn finish(mut self) -> anyhow::Result<()> {
         self.socket.shutdown(Shutdown::Write)?;
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -85,18 +81,7 @@ impl Partner {
     }
 }
 
-/// A device is held by one process, so the second needs another that the first can reach.
-pub(crate) fn second_device(first: &DeviceName) -> anyhow::Result<DeviceName> {
-    match first {
-        DeviceName::Simulator | DeviceName::VfioUser(_) => Ok(DeviceName::Simulator),
-        _ => bail!(BadInput(format!(
-            "this command runs two processes, and only one can hold {first}; \
-             use --device sim or --device vfio-user:SOCKET"
-        ))),
-    }
-}
-
-impl Drop for Partner {
+impl Drop for Child {
     fn drop(&mut self) {
         if self.child.kill().is_ok() {
             let _ = self.child.wait();
@@ -106,10 +91,10 @@ impl Drop for Partner {
 
 /// The second process's handle on the first.
 #[derive(Debug)]
-pub(crate) struct Leader(UnixStream);
+pub(crate) struct Parent(UnixStream);
 
-impl Leader {
-    pub(crate) fn share(region: &Region) -> anyhow::Result<Self> {
+impl Parent {
+    pub(super) fn share(region: &Region) -> anyhow::Result<Self> {
         let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         socket.peer_addr().context("this command is only for `huygens` itself to run")?;
         socket.set_nonblocking(true)?;
@@ -118,7 +103,7 @@ impl Leader {
     }
 
     /// Whether the first process has said to finish, or has died.
-    pub(crate) fn is_done(&mut self) -> bool {
+    pub(super) fn is_done(&mut self) -> bool {
         !self.0.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 }
