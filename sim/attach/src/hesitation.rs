@@ -71,6 +71,10 @@ impl<H: Host> Host for HesitantHost<'_, H> {
         self.when_ready()?.flush()
     }
 
+    fn relax_ordering(&mut self, is_relaxed: bool) {
+        self.host.relax_ordering(is_relaxed);
+    }
+
     fn interrupt(&mut self, vector: InterruptVector) {
         self.host.interrupt(vector);
     }

@@ -6,6 +6,7 @@ mod address_spaces;
 mod agent;
 mod direct;
 mod iommu;
+mod posted;
 mod system;
 
 pub use address_spaces::AddressSpaces;
@@ -14,6 +15,7 @@ pub use direct::{DirectHost, store_bytes};
 use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
 pub use iommu::IommuModel;
+pub use posted::{Posted, PostedWrite, Posting, WriteTarget};
 pub use system::HostSystem;
 
 /// Why a DMA did not happen.
@@ -45,6 +47,11 @@ pub trait Host {
 
     /// A zero-length read: it succeeds once every earlier write is visible to the CPU.
     fn flush(&mut self) -> Result<(), DmaError>;
+
+    /// Sets whether the writes that follow allow relaxed ordering. Those that do may become visible
+    /// in any order, and after later events and interrupts.
+    #[inline]
+    fn relax_ordering(&mut self, _is_relaxed: bool) {}
 
     /// Sends an MSI-X message, which follows every earlier write.
     fn interrupt(&mut self, vector: InterruptVector);

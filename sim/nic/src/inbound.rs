@@ -145,7 +145,10 @@ impl Nic {
             };
             if matches!(request.kind, RequestKind::Put | RequestKind::Get) {
                 let data = data.subslice(0, bytes).unwrap_or(data);
-                self.transfer(host, admission.context, address, direction, data)?;
+                host.relax_ordering(admission.is_relaxed[usize::from(request.is_last())]);
+                let moved = self.transfer(host, admission.context, address, direction, data);
+                host.relax_ordering(false);
+                moved?;
             } else {
                 arrival.old_value = self.apply_atomic(host, arrival, address, packet)?;
             }

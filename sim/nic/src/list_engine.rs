@@ -29,6 +29,8 @@ pub(crate) struct Admission {
     pub(crate) start: NicAddress,
     /// How much of the message fits.
     pub(crate) bytes: u32,
+    /// Whether its writes allow relaxed ordering: all packets but the last, and the last.
+    pub(crate) is_relaxed: [bool; 2],
     was_unlinked: bool,
     /// The queue in which a block is reserved for its event, if it may have one.
     event_queue: Option<EventQueueId>,
@@ -108,6 +110,8 @@ impl Nic {
             context: entry.context,
             start: command.start().offset(offset_in(command, request)),
             bytes,
+            is_relaxed: [command.unrestricted_body_ro(), command.unrestricted_end_ro()]
+                .map(|allows| allows && !request.restricted),
             was_unlinked: will_unlink,
             event_queue: has_event.then_some(event_queue),
             reports_success: !command.event_success_disable(),

@@ -11,7 +11,7 @@ use huygens_cassini::translation::{PAGE_SHIFT, PageTableEntry, WINDOW_BASE_SHIFT
 use huygens_cassini::{
     ContextId, Layout, NicAddress, ReturnCode, TranslationMode, TranslationOpcode,
 };
-use huygens_sim_host::Host;
+use huygens_sim_host::{DmaError, Host};
 
 use crate::Nic;
 use crate::dma::{Direction, Fault};
@@ -198,6 +198,7 @@ impl Nic {
             worked = true;
         }
         if let Some(wait) = self.blocks.translation.inbound_wait
+            && host.flush() != Err(DmaError::NotYet)
             && (!wait.rsp_en() || self.write_marker(host, wait.rsp_addr()))
         {
             self.blocks.translation.inbound_wait = None;
