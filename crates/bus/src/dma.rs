@@ -105,7 +105,13 @@ impl DmaSpace {
             lock(&space.addresses).release(pages);
             return Err(error);
         }
-        Ok(DmaMapping { space: Arc::clone(space), memory, pages, is_retired: false })
+        Ok(DmaMapping {
+            space: Arc::clone(space),
+            memory,
+            pages,
+            is_mapped: true,
+            is_retired: false,
+        })
     }
 }
 
@@ -115,6 +121,7 @@ pub struct DmaMapping {
     space: Arc<Space>,
     memory: Memory,
     pages: Range<u64>,
+    is_mapped: bool,
     is_retired: bool,
 }
 
@@ -140,6 +147,19 @@ impl DmaMapping {
     pub fn retire_addresses(&mut self) {
         self.is_retired = true;
     }
+
+    /// Takes the memory out of the device's reach now. Its bus addresses stay taken until this is
+    /// dropped, so that whatever still names them is refused.
+    pub fn unmap(&mut self) {
+        if !std::mem::take(&mut self.is_mapped) {
+            return;
+        }
+        let Range { start, end } = self.pages;
+        if let Err(error) = self.space.iommu.unmap(BusAddress(start), end - start) {
+            tracing::warn!("leaking a DMA mapping: {error}");
+            self.retire_addresses();
+        }
+    }
 }
 
 impl Drop for DmaMapping {
@@ -147,11 +167,9 @@ impl Drop for DmaMapping {
         if self.space.fork_guard.is_inherited() {
             return;
         }
-        let pages = self.pages();
-        match self.space.iommu.unmap(BusAddress(pages.start), pages.end - pages.start) {
-            Ok(()) if self.is_retired => {}
-            Ok(()) => lock(&self.space.addresses).release(pages),
-            Err(error) => tracing::warn!("leaking a DMA mapping: {error}"),
+        self.unmap();
+        if !self.is_retired {
+            lock(&self.space.addresses).release(self.pages());
         }
     }
 }

@@ -49,6 +49,16 @@ pub enum BusError {
         /// The limit, in bytes.
         limit: u64,
     },
+    /// The kernel would not pin the memory, and answered `EFAULT`.
+    #[error(
+        "cannot pin {bytes} bytes at {address:#x}: they are not all mapped, are read-only, or are a shared mapping of a disk file; register such memory read-only, or copy it"
+    )]
+    Unpinnable {
+        /// Where the memory starts in this process.
+        address: u64,
+        /// Its size.
+        bytes: usize,
+    },
     /// The IOMMU refused a mapping or its removal.
     #[error("the IOMMU refused {bytes} bytes at bus address {address:#x}: {cause}")]
     MappingRefused {
@@ -57,6 +67,24 @@ pub enum BusError {
         /// The size.
         bytes: u64,
         /// The error number that the kernel gives for this.
+        cause: io::Error,
+    },
+    /// Another device's memory cannot be used.
+    #[error("cannot use {bytes} bytes at offset {offset} of the peer's memory: {problem}")]
+    PeerMemory {
+        /// Where they start in the descriptor.
+        offset: u64,
+        /// The size asked for.
+        bytes: usize,
+        /// What is wrong, and what to change.
+        problem: String,
+    },
+    /// The file that findings are to go to cannot be used.
+    #[error("cannot write findings to {}: {cause}", path.display())]
+    FindingsFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
         cause: io::Error,
     },
     /// A socket on which a device is served, or is to be, cannot be used.

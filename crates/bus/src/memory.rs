@@ -6,13 +6,13 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use vm_memory::VolatileSlice;
 
-use crate::BusError;
+use crate::{BusError, Label};
 
 /// The NIC's smallest page. The host's may be larger.
 pub const PAGE_BYTES: usize = 4096;
@@ -28,12 +28,19 @@ const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 pub struct Memory {
     start: NonNull<u8>,
     length: usize,
-    source: Arc<Source>,
+    whole: Arc<Whole>,
+}
+
+/// What all parts of one range have in common.
+struct Whole {
+    source: Source,
+    is_peer: bool,
+    label: OnceLock<Label>,
 }
 
 /// What to give back when the last handle goes.
 enum Source {
-    Mapping { start: NonNull<u8>, length: usize, file: Option<OwnedFd> },
+    Mapping { start: NonNull<u8>, length: usize, file: Option<(OwnedFd, u64)> },
     Heap(NonNull<[u8]>),
     Caller,
 }
@@ -50,6 +57,10 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 impl Memory {
+    fn new(start: NonNull<u8>, length: usize, source: Source, is_peer: bool) -> Self {
+        Self { start, length, whole: Arc::new(Whole { source, is_peer, label: OnceLock::new() }) }
+    }
+
     /// Fresh zeroed memory, aligned to a page. Pages take up room only once they are touched.
     ///
     /// # Errors
@@ -61,7 +72,7 @@ impl Memory {
             .map_err(|cause| BusError::OutOfMemory { bytes: length, cause: cause.into() })?;
         let start = start.cast();
         let source = Source::Mapping { start, length: mapped.get(), file: None };
-        Ok(Self { start, length, source: Arc::new(source) })
+        Ok(Self::new(start, length, source, false))
     }
 
     /// The first `length` bytes of `file`, shared with whoever else maps it. Touching a page
@@ -71,7 +82,8 @@ impl Memory {
     /// # Errors
     /// If the file cannot be mapped for reading and writing.
     pub fn shared(file: impl AsFd, length: NonZeroUsize) -> Result<Self, BusError> {
-        Self::map_file(file, length, |_| None)
+        Self::map_file(file, 0, length, false, |_| None)
+            .map_err(BusError::during("map shared memory"))
     }
 
     /// Like [`Self::shared`], but keeps the descriptor open for [`Self::file`].
@@ -79,29 +91,57 @@ impl Memory {
     /// # Errors
     /// If the file cannot be mapped for reading and writing.
     pub fn owning_file(file: OwnedFd, length: NonZeroUsize) -> Result<Self, BusError> {
-        Self::map_file(file, length, Some)
+        Self::map_file(file, 0, length, false, Some).map_err(BusError::during("map shared memory"))
     }
 
-    fn map_file<File: AsFd>(
+    /// Maps `file` from `offset`, a multiple of the host's page size.
+    pub(crate) fn map_file<File: AsFd>(
         file: File,
+        offset: u64,
         length: NonZeroUsize,
-        keep: fn(File) -> Option<OwnedFd>,
-    ) -> Result<Self, BusError> {
+        is_peer: bool,
+        keep: impl FnOnce(File) -> Option<OwnedFd>,
+    ) -> nix::Result<Self> {
+        let at = offset.cast_signed();
         // SAFETY: the kernel picks an unused address, so nothing is replaced.
-        let start = unsafe { mmap(None, length, READ_WRITE, MapFlags::MAP_SHARED, &file, 0) }
-            .map_err(BusError::during("map shared memory"))?;
+        let start = unsafe { mmap(None, length, READ_WRITE, MapFlags::MAP_SHARED, &file, at) }?;
         let (start, length) = (start.cast(), length.get());
-        let source = Source::Mapping { start, length, file: keep(file) };
-        Ok(Self { start, length, source: Arc::new(source) })
+        let file = keep(file).map(|file| (file, offset));
+        Ok(Self::new(start, length, Source::Mapping { start, length, file }, is_peer))
     }
 
     /// Memory that belongs to the caller.
     ///
     /// # Safety
-    /// The range must stay valid for reads and writes until the last handle is dropped, and no
-    /// Rust reference to any part of it may be live while a handle or a device accesses that part.
+    /// The range must be valid for each read and write that a handle or a device makes, and no
+    /// Rust reference to any part of it may be live while one of them writes that part, nor a
+    /// mutable one while it reads.
     pub unsafe fn from_raw(start: NonNull<u8>, length: usize) -> Self {
-        Self { start, length, source: Arc::new(Source::Caller) }
+        Self::new(start, length, Source::Caller, false)
+    }
+
+    /// Like [`Self::from_raw`], for another device's memory that the caller has mapped.
+    ///
+    /// # Safety
+    /// As for [`Self::from_raw`].
+    pub unsafe fn from_raw_peer(start: NonNull<u8>, length: usize) -> Self {
+        Self::new(start, length, Source::Caller, true)
+    }
+
+    /// Names it, and every other part of the range that it came from. The first label stays.
+    pub fn set_label(&self, label: Label) {
+        self.whole.label.get_or_init(|| label);
+    }
+
+    /// What it is called in findings.
+    pub fn label(&self) -> Option<&Label> {
+        self.whole.label.get()
+    }
+
+    /// Whether it is another device's. Such memory has no pages to pin, and is not for the CPU.
+    #[inline]
+    pub fn is_peer(&self) -> bool {
+        self.whole.is_peer
     }
 
     /// The size in bytes.
@@ -117,7 +157,7 @@ impl Memory {
 
     /// Whether it came from [`Self::from_raw`], so that a handle does not keep it alive.
     pub fn is_borrowed(&self) -> bool {
-        matches!(*self.source, Source::Caller)
+        matches!(self.whole.source, Source::Caller)
     }
 
     /// Where it lies in this process.
@@ -126,9 +166,15 @@ impl Memory {
         self.start
     }
 
+    /// The same as a number.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.start.addr().get() as u64
+    }
+
     /// How far into a page of `page_bytes` it starts.
     pub fn page_offset(&self, page_bytes: u64) -> u64 {
-        self.start.addr().get() as u64 % page_bytes
+        self.address() % page_bytes
     }
 
     /// The size of the whole pages that cover it: at least one.
@@ -138,9 +184,9 @@ impl Memory {
 
     /// The file behind it and its offset there, for a backend that maps by descriptor.
     pub fn file(&self) -> Option<(BorrowedFd<'_>, u64)> {
-        match &*self.source {
-            Source::Mapping { start, file: Some(file), .. } => {
-                Some((file.as_fd(), (self.start.addr().get() - start.addr().get()) as u64))
+        match &self.whole.source {
+            Source::Mapping { start, file: Some((file, offset)), .. } => {
+                Some((file.as_fd(), offset + (self.address() - start.addr().get() as u64)))
             }
             _ => None,
         }
@@ -149,7 +195,7 @@ impl Memory {
     /// A handle to part of it, or `None` if that reaches outside.
     pub fn part(&self, offset: usize, length: usize) -> Option<Self> {
         let start = self.start_of(offset, length)?;
-        Some(Self { start, length, source: Arc::clone(&self.source) })
+        Some(Self { start, length, whole: Arc::clone(&self.whole) })
     }
 
     /// A view for copying to and from part of it, or `None` if that reaches outside.
@@ -184,7 +230,7 @@ impl Memory {
 
     /// Asks that a child of a fork see zeros in a range from [`Self::zeroed`].
     pub(crate) fn wipe_on_fork(&self) -> bool {
-        let Source::Mapping { start, length, .. } = *self.source else { return false };
+        let Source::Mapping { start, length, .. } = self.whole.source else { return false };
         // SAFETY: the range is a mapping of our own, and zeros are valid contents for it.
         unsafe { madvise(start.cast(), length, MmapAdvise::MADV_WIPEONFORK) }.is_ok()
     }
@@ -193,7 +239,7 @@ impl Memory {
 impl From<Box<[u8]>> for Memory {
     fn from(bytes: Box<[u8]>) -> Self {
         let bytes = NonNull::from(Box::leak(bytes));
-        Self { start: bytes.cast(), length: bytes.len(), source: Arc::new(Source::Heap(bytes)) }
+        Self::new(bytes.cast(), bytes.len(), Source::Heap(bytes), false)
     }
 }
 

@@ -24,6 +24,11 @@ pub fn sealed_file(bytes: NonZeroUsize) -> nix::Result<OwnedFd> {
     Ok(file)
 }
 
+pub(crate) fn cannot_shrink(file: impl AsFd) -> bool {
+    let seals = fcntl(file, FcntlArg::F_GET_SEALS).map(SealFlag::from_bits_truncate);
+    seals.is_ok_and(|seals| seals.contains(SealFlag::F_SEAL_SHRINK))
+}
+
 impl Memory {
     /// Fresh zeroed memory in a [file](Self::file) of whole pages, whose size cannot change.
     ///
@@ -45,8 +50,7 @@ impl Memory {
     /// # Errors
     /// If the file is not sealed against shrinking, is too short, or cannot be mapped.
     pub fn sealed(file: impl AsFd, offset: usize, bytes: usize) -> Result<Self, BusError> {
-        let seals = fcntl(&file, FcntlArg::F_GET_SEALS).map(SealFlag::from_bits_truncate);
-        let is_sealed = seals.is_ok_and(|seals| seals.contains(SealFlag::F_SEAL_SHRINK));
+        let is_sealed = cannot_shrink(&file);
         let size = fstat(&file).ok().and_then(|status| usize::try_from(status.st_size).ok());
         let end = offset.checked_add(bytes).filter(|&end| is_sealed && Some(end) <= size);
         let whole = end.and_then(NonZeroUsize::new).map(|end| Self::shared(&file, end));

@@ -11,7 +11,7 @@ use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{InterruptVector, NodeId};
 
 use crate::{
-    BusAddress, BusError, DmaAccess, ForkGuard, Memory, Route, Signal, Timestamp,
+    BusAddress, BusError, DmaAccess, Findings, ForkGuard, Memory, Route, Signal, Timestamp,
     TranslationServices,
 };
 
@@ -32,6 +32,8 @@ pub struct Bus {
     pub scheduler: Arc<dyn Scheduler>,
     /// The fabric that the function is cabled to.
     pub network: Arc<dyn Network>,
+    /// Where the backend and the layers above it report the program's bugs.
+    pub findings: Findings,
     /// Tells the process that opened the function from its children.
     pub fork_guard: ForkGuard,
 }

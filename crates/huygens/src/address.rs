@@ -5,6 +5,10 @@ use std::fmt;
 use huygens_bus::Route;
 use huygens_cassini::{NodeId, ProcessId};
 
+use crate::Error;
+
+const FORMAT_VERSION: u8 = 1;
+
 /// One life of one domain: a domain that is opened again has another address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -25,6 +29,54 @@ impl Address {
     pub fn with_node(self, node: NodeId) -> Self {
         Self { node, ..self }
     }
+
+    /// The address in a versioned form that is the same on every host. With it, a peer can reach
+    /// the domain's [scalable](crate::RegionDescriptor::scalable) regions.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [vec![FORMAT_VERSION], self.encode()].concat()
+    }
+
+    /// The inverse of [`Self::to_bytes`].
+    ///
+    /// # Errors
+    /// If `bytes` are not exactly one address, or are from a newer version.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let fields = bytes.strip_prefix(&[FORMAT_VERSION]);
+        let address =
+            fields.and_then(|mut rest| Self::decode(&mut rest).filter(|_| rest.is_empty()));
+        address.ok_or_else(|| {
+            Error::invalid(
+                "the address is damaged, or is from a newer Huygens; pass on all that its domain gave, or upgrade",
+            )
+        })
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let route = self.route.as_bytes();
+        [
+            &self.node.get().to_le_bytes()[..],
+            &self.process.get().to_le_bytes(),
+            &self.incarnation.to_le_bytes(),
+            &[route.len() as u8],
+            route,
+        ]
+        .concat()
+    }
+
+    /// Takes an address off the front of `bytes`.
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let node = NodeId::new(u32::from_le_bytes(take(bytes)?))?;
+        let process = ProcessId::new(u16::from_le_bytes(take(bytes)?))?;
+        let incarnation = u64::from_le_bytes(take(bytes)?);
+        let [route_length] = take(bytes)?;
+        let route = Route::new(bytes.split_off(..usize::from(route_length))?)?;
+        Some(Self { node, process, incarnation, route })
+    }
+}
+
+/// Takes `N` bytes off the front of `bytes`.
+pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
 }
 
 impl fmt::Display for Address {

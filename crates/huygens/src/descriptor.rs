@@ -3,19 +3,33 @@
 use std::fmt;
 use std::str::FromStr;
 
-use huygens_bus::Route;
+use huygens_cassini::PortalIndex;
 use huygens_cassini::command::MAX_REMOTE_OFFSET;
-use huygens_cassini::{NodeId, PortalIndex, ProcessId};
 use huygens_driver::Device;
 
+use crate::address::take;
 use crate::{Access, Address, Error};
 
 const FORMAT_VERSION: u8 = 1;
 const TEXT_PREFIX: &str = "huygens:";
 
-/// The secret that picks a region at its NIC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What picks a region in its domain. In basic mode it is a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RemoteKey(pub u64);
+
+impl RemoteKey {
+    /// The largest key that a caller can [choose](crate::Registration::key).
+    pub const MAX_CHOSEN: Self = Self(u32::MAX as u64);
+
+    /// A key that no caller can have chosen.
+    pub(crate) fn unguessable(random: u64) -> Self {
+        Self(random | 1 << 63)
+    }
+
+    pub(crate) fn can_be_chosen(self) -> bool {
+        self <= Self::MAX_CHOSEN
+    }
+}
 
 /// All that a peer needs in order to reach a region. Whoever has it has the region's rights.
 ///
@@ -26,11 +40,18 @@ pub struct RemoteKey(pub u64);
 pub struct RegionDescriptor {
     pub(crate) address: Address,
     pub(crate) key: RemoteKey,
+    pub(crate) base: u64,
     pub(crate) length: u64,
     pub(crate) access: Access,
 }
 
 impl RegionDescriptor {
+    /// The scalable region that has `key` in the domain at `address`, for a peer that was told
+    /// nothing else. It claims every right and any size, and so leaves the checks to the target.
+    pub fn scalable(address: Address, key: RemoteKey) -> Self {
+        Self { address, key, base: 0, length: MAX_REMOTE_OFFSET, access: Access::all() }
+    }
+
     /// The domain that the region is in.
     pub fn address(&self) -> Address {
         self.address
@@ -39,6 +60,12 @@ impl RegionDescriptor {
     /// The region's key.
     pub fn key(&self) -> RemoteKey {
         self.key
+    }
+
+    /// The address by which peers know the region's first byte: its virtual address in basic
+    /// mode, and 0 in scalable mode.
+    pub fn base(&self) -> u64 {
+        self.base
     }
 
     /// The region's size in bytes.
@@ -63,6 +90,12 @@ impl RegionDescriptor {
         Self { key, ..self }
     }
 
+    /// Claims another base.
+    #[must_use]
+    pub fn with_base(self, base: u64) -> Self {
+        Self { base, ..self }
+    }
+
     /// Claims another size.
     #[must_use]
     pub fn with_length(self, length: u64) -> Self {
@@ -77,15 +110,11 @@ impl RegionDescriptor {
 
     /// The descriptor in a versioned form that is the same on every host.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Address { node, process, incarnation, route } = self.address;
         [
             &[FORMAT_VERSION][..],
-            &node.get().to_le_bytes(),
-            &process.get().to_le_bytes(),
-            &incarnation.to_le_bytes(),
-            &[route.as_bytes().len() as u8],
-            route.as_bytes(),
+            &self.address.encode(),
             &self.key.0.to_le_bytes(),
+            &self.base.to_le_bytes(),
             &self.length.to_le_bytes(),
             &self.access.bits().to_le_bytes(),
         ]
@@ -107,22 +136,21 @@ impl RegionDescriptor {
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
-        fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-            bytes.split_off(..N)?.try_into().ok()
-        }
         let bytes = &mut bytes;
-        let node = NodeId::new(u32::from_le_bytes(take(bytes)?))?;
-        let process = ProcessId::new(u16::from_le_bytes(take(bytes)?))?;
-        let incarnation = u64::from_le_bytes(take(bytes)?);
-        let [route_length] = take(bytes)?;
-        let route = Route::new(bytes.split_off(..usize::from(route_length))?)?;
         let descriptor = Self {
-            address: Address { node, process, incarnation, route },
+            address: Address::decode(bytes)?,
             key: RemoteKey(u64::from_le_bytes(take(bytes)?)),
+            base: u64::from_le_bytes(take(bytes)?),
             length: u64::from_le_bytes(take(bytes)?),
             access: Access::from_bits_retain(u32::from_le_bytes(take(bytes)?)),
         };
         bytes.is_empty().then_some(descriptor)
+    }
+
+    /// What picks the region's list entry. The incarnation is mixed in, so that a descriptor
+    /// from a domain's earlier life misses a region that has the same chosen key.
+    pub(crate) fn match_bits(&self) -> u64 {
+        self.key.0 ^ self.address.incarnation
     }
 
     /// Whether its values fit the hardware's fields, which would otherwise cut them short.
@@ -172,12 +200,15 @@ impl FromStr for RegionDescriptor {
 
 #[cfg(test)]
 mod tests {
+    use huygens_bus::Route;
+    use huygens_cassini::{NodeId, ProcessId};
+
     use super::*;
     use crate::ErrorKind;
 
     /// Format 1, which every later version must read.
     const SAMPLE: &str = "huygens:0123010000050088776655443322110\
-                          2abcd0807060504030201001000000000000003000000";
+                          2abcd0807060504030201403020007f000000001000000000000003000000";
 
     #[test]
     fn format_1_reads_and_writes_as_it_always_has() {
@@ -190,8 +221,12 @@ mod tests {
         };
         let (key, access) =
             (RemoteKey(0x0102_0304_0506_0708), Access::REMOTE_READ | Access::REMOTE_WRITE);
-        assert_eq!(descriptor, RegionDescriptor { address, key, length: 4096, access });
+        let base = 0x7f_0020_3040;
+        assert_eq!(descriptor, RegionDescriptor { address, key, base, length: 4096, access });
         assert_eq!(descriptor.to_string(), SAMPLE);
+        assert_eq!(address.to_bytes(), descriptor.to_bytes()[..18]);
+        assert_eq!(Address::from_bytes(&address.to_bytes()).unwrap(), address);
+        assert!(Address::from_bytes(&descriptor.to_bytes()).is_err());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use huygens_backend::DeviceName;
-use huygens_bus::Bus;
+use huygens_bus::{Bus, Finding};
 use huygens_cassini::csr::telemetry;
 use huygens_cassini::{Chip, ProcessId, VirtualNetworkId};
 use huygens_driver::{AddressContext, CommunicationProfile, Device, DeviceOptions, ResourceGroup};
@@ -192,6 +192,26 @@ impl Domain {
             Ok((counter.name, self.device().counter(*counter).lift()?))
         };
         telemetry::ALL.iter().map(read).collect()
+    }
+
+    /// The bugs in this program that the device `sim:strict` has found so far, oldest first. Each
+    /// has also gone to stderr, and to the file that `HUYGENS_FINDINGS` names.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn findings(&self) -> Result<Vec<Finding>, Error> {
+        self.check_process()?;
+        Ok(self.0.bus.findings.list())
+    }
+
+    /// Why there may have been bugs that [`Self::findings`] does not show, such as a host that
+    /// denies `io_uring`.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn unchecked(&self) -> Result<Vec<String>, Error> {
+        self.check_process()?;
+        Ok(self.0.bus.findings.unchecked())
     }
 
     pub(crate) fn device(&self) -> &Device {

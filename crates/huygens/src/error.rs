@@ -14,7 +14,9 @@ pub enum ErrorKind {
     QueueFull,
     /// The peer has no region with that key: it was closed, or the peer has restarted.
     UnknownKey,
-    /// The region does not give peers the right that the operation needs.
+    /// Another region of the domain has the key that was chosen.
+    KeyInUse,
+    /// The region does not allow the operation.
     AccessDenied,
     /// The operation reaches outside a region.
     OutOfBounds,
@@ -25,7 +27,7 @@ pub enum ErrorKind {
     Unreachable,
     /// An argument or a setting is not valid.
     InvalidInput,
-    /// The NIC or the host has run out of something.
+    /// The NIC or the host has run out of something. [`Error::limit`] may say of what.
     Exhausted,
     /// A blocking call gave up. Its operation is still under way, and will have a completion.
     TimedOut,
@@ -33,6 +35,18 @@ pub enum ErrorKind {
     Forked,
     /// The NIC or the host failed in some other way.
     Device,
+}
+
+/// A limit on registered memory. Closing regions makes room under each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Limit {
+    /// The number of mappings that the IOMMU holds.
+    Mappings,
+    /// The memory that the process may lock: `ulimit -l`.
+    LockedMemory,
+    /// The addresses that the NIC and the IOMMU have for memory.
+    Addresses,
 }
 
 /// A failure, with a message that says what to change.
@@ -44,6 +58,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     code: Option<ReturnCode>,
+    limit: Option<Limit>,
 }
 
 impl Error {
@@ -51,7 +66,12 @@ impl Error {
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Some(Box::new(Details { kind, message: message.to_string(), code: None })))
+        Self::at_limit(kind, None, message)
+    }
+
+    #[cold]
+    fn at_limit(kind: ErrorKind, limit: Option<Limit>, message: impl fmt::Display) -> Self {
+        Self(Some(Box::new(Details { kind, message: message.to_string(), code: None, limit })))
     }
 
     #[cold]
@@ -61,7 +81,7 @@ impl Error {
 
     pub(crate) fn from_nic(kind: ErrorKind, code: ReturnCode, message: impl fmt::Display) -> Self {
         let message = format!("{message} (return code {code})");
-        Self(Some(Box::new(Details { kind, message, code: Some(code) })))
+        Self(Some(Box::new(Details { kind, message, code: Some(code), limit: None })))
     }
 
     /// What kind of failure it is.
@@ -72,6 +92,11 @@ impl Error {
     /// The NIC's own code, if it was the NIC that failed the operation.
     pub fn return_code(&self) -> Option<ReturnCode> {
         self.0.as_ref()?.code
+    }
+
+    /// The limit on registered memory that was reached, if that is what failed.
+    pub fn limit(&self) -> Option<Limit> {
+        self.0.as_ref()?.limit
     }
 }
 
@@ -99,12 +124,16 @@ pub(crate) trait Lift<T> {
 
 pub(crate) trait Classify: fmt::Display {
     fn kind(&self) -> ErrorKind;
+
+    fn limit(&self) -> Option<Limit> {
+        None
+    }
 }
 
 impl<T, E: Classify> Lift<T> for Result<T, E> {
     #[inline]
     fn lift(self) -> Result<T, Error> {
-        self.map_err(|error| Error::new(error.kind(), &error))
+        self.map_err(|error| Error::at_limit(error.kind(), error.limit(), &error))
     }
 }
 
@@ -116,11 +145,23 @@ impl Classify for BusError {
             | Self::OutOfBusAddresses { .. }
             | Self::LockedMemoryLimit { .. }
             | Self::MappingLimit { .. } => ErrorKind::Exhausted,
-            Self::NoTranslationServices | Self::NodeIdInUse(_) | Self::NodeIdNotUnicast(_) => {
-                ErrorKind::InvalidInput
-            }
+            Self::NoTranslationServices
+            | Self::Unpinnable { .. }
+            | Self::PeerMemory { .. }
+            | Self::FindingsFile { .. }
+            | Self::NodeIdInUse(_)
+            | Self::NodeIdNotUnicast(_) => ErrorKind::InvalidInput,
             Self::OtherFabric(_) => ErrorKind::Unreachable,
             _ => ErrorKind::Device,
+        }
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::MappingLimit { .. } => Some(Limit::Mappings),
+            Self::LockedMemoryLimit { .. } => Some(Limit::LockedMemory),
+            Self::OutOfBusAddresses { .. } => Some(Limit::Addresses),
+            _ => None,
         }
     }
 }
@@ -132,6 +173,14 @@ impl Classify for huygens_driver::Error {
             Self::Exhausted { .. } | Self::WindowFull { .. } => ErrorKind::Exhausted,
             Self::InvalidArgument(_) | Self::TranslationUnavailable(_) => ErrorKind::InvalidInput,
             _ => ErrorKind::Device,
+        }
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::Bus(error) => error.limit(),
+            Self::WindowFull { .. } => Some(Limit::Addresses),
+            _ => None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Exposing regions to peers. The NIC has no keys: a region is a persistent entry on the priority
-//! list of one matching portal, with its key as the match bits.
+//! list of one matching portal, with match bits made of its key.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,11 +14,12 @@ use huygens_cassini::{
 };
 use huygens_driver::rings::{CommandRing, PushError, QueuePair};
 use huygens_driver::{
-    Device, EventQueueOptions, Mapping, Portal, PortalBinding, PortalOptions, ResourceGroup,
+    Device, EventQueueOptions, Portal, PortalBinding, PortalOptions, ResourceGroup,
 };
 
 use crate::error::Lift;
-use crate::{Access, Error, ErrorKind, RemoteKey};
+use crate::registration::Placement;
+use crate::{Access, Error, ErrorKind, RegionDescriptor, RemoteKey};
 
 /// Writes and reads must use different connections, and the top bit of the index picks one.
 pub(crate) const WRITE_INDEX: PortalIndex = PortalIndex::wrapping(1);
@@ -42,12 +44,16 @@ struct Control {
     /// Handles that were used and are free again, and the highest ever used.
     free_buffers: Vec<BufferId>,
     last_buffer: usize,
+    /// Of the entries that are linked, or may be.
+    keys: BTreeSet<RemoteKey>,
 }
 
-/// A region's list entry. Peers can reach the region until this is revoked or dropped.
+/// A region's list entry. Peers can reach the region until this is revoked.
 #[derive(Debug)]
 pub(crate) struct Exposure {
-    buffer: Option<BufferId>,
+    /// Taken before the portal's lock, and held until the NIC has confirmed a revocation.
+    buffer: Mutex<Option<BufferId>>,
+    key: RemoteKey,
     portal: Arc<RegionPortal>,
 }
 
@@ -67,6 +73,7 @@ impl RegionPortal {
             queues: QueuePair::new(commands, events),
             free_buffers: Vec::new(),
             last_buffer: 0,
+            keys: BTreeSet::new(),
         };
         let this = Arc::new(Self {
             _bindings: [bind(WRITE_INDEX)?, bind(READ_INDEX)?],
@@ -87,28 +94,39 @@ impl RegionPortal {
 
     pub(crate) fn expose(
         self: &Arc<Self>,
-        mapping: &Mapping,
-        key: RemoteKey,
-        access: Access,
+        placement: &Placement,
+        descriptor: &RegionDescriptor,
     ) -> Result<Exposure, Error> {
+        let RegionDescriptor { key, length, access, .. } = *descriptor;
         let mut control = lock(&self.control);
+        if control.keys.contains(&key) {
+            let message =
+                format_args!("another region has key {:#x}; close it, or choose another", key.0);
+            return Err(Error::new(ErrorKind::KeyInUse, message));
+        }
         let buffer = control.take_buffer()?;
         // Relaxed ordering stays off, so that one peer's writes land in order.
         let append = (self.command(TargetOpcode::APPEND, buffer))
-            .with_lac(mapping.context().local_id())
-            .with_start(mapping.address())
-            .with_length(mapping.memory().len() as u64)
-            .with_match_bits(key.0)
+            .with_lac(placement.mapping.context().local_id())
+            .with_start(placement.address())
+            .with_length(length)
+            .with_match_bits(descriptor.match_bits())
             .with_match_id(MatchId::ANY)
             .with_op_put(access.contains(Access::REMOTE_WRITE))
             .with_op_get(access.contains(Access::REMOTE_READ))
             .with_event_comm_disable(true);
         let appended = self.execute(&mut control, "expose a region", |ring| ring.push_list(append));
-        // With no answer the entry may exist, so its handle is not reused.
+        // With no answer the entry may exist, so neither its handle nor its key is reused.
         if appended.as_ref().is_err_and(|error| error.return_code().is_some()) {
             control.free_buffers.push(buffer);
+        } else {
+            control.keys.insert(key);
         }
-        appended.map(|()| Exposure { buffer: Some(buffer), portal: Arc::clone(self) })
+        appended.map(|()| Exposure {
+            buffer: Mutex::new(Some(buffer)),
+            key,
+            portal: Arc::clone(self),
+        })
     }
 
     fn command(&self, opcode: TargetOpcode, buffer: BufferId) -> ListCommand {
@@ -177,28 +195,19 @@ impl Chore for RegionPortal {
 
 impl Exposure {
     /// Once this returns, no request reaches the region, not even one that had already begun.
-    pub(crate) fn revoke(&mut self) -> Result<(), Error> {
-        let Some(buffer) = self.buffer.take() else { return Ok(()) };
+    pub(crate) fn revoke(&self) -> Result<(), Error> {
         let portal = &self.portal;
         portal.device.bus().fork_guard.check().lift()?;
+        let mut linked = lock(&self.buffer);
+        let Some(buffer) = linked.take() else { return Ok(()) };
         let mut control = lock(&portal.control);
         let unlink = portal.command(TargetOpcode::UNLINK, buffer);
         portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
         let cancelled = portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer);
         cancelled.inspect_err(|_| portal.device.stop_reuse()).lift()?;
         control.free_buffers.push(buffer);
+        control.keys.remove(&self.key);
         control.discard_events();
         Ok(())
-    }
-}
-
-impl Drop for Exposure {
-    fn drop(&mut self) {
-        match self.revoke() {
-            Err(error) if error.kind() != ErrorKind::Forked => {
-                tracing::warn!("cannot close a region: {error}");
-            }
-            _ => {}
-        }
     }
 }

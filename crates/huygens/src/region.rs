@@ -6,25 +6,26 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use huygens_bus::{DmaAccess, Memory, VolatileSlice};
+use huygens_bus::{DmaAccess, VolatileSlice};
 use huygens_cassini::NicAddress;
 use huygens_driver::Mapping;
 
-use crate::error::Lift;
 use crate::exposure::Exposure;
-use crate::{Access, Domain, Error, ErrorKind, RegionDescriptor, RemoteKey};
+use crate::registration::Placement;
+use crate::{Domain, Error, ErrorKind, RegionDescriptor};
 
 /// Memory that can be the local buffer of an operation and, with rights, the target of peers'.
 ///
 /// The NIC may write it at any time, so it is never lent as a slice: copy in and out.
 ///
-/// Dropping it makes it unreachable to peers at once. Operations that were posted with it as
-/// their local buffer keep the memory until they complete.
+/// Dropping it makes it unreachable to peers at once, also for a write that has begun.
+/// Operations that were posted with it as their local buffer keep the memory until they complete.
 #[derive(Debug)]
 pub struct Region {
-    /// Dropped first: revoke, then unmap, then free.
-    exposure: Option<Exposure>,
-    mapping: Arc<Mapping>,
+    pub(crate) exposure: Option<Arc<Exposure>>,
+    pub(crate) placement: Placement,
+    /// What the NIC and the region's own methods may do, whatever the mapping allows.
+    local_access: DmaAccess,
     descriptor: RegionDescriptor,
     domain: Domain,
 }
@@ -77,61 +78,33 @@ impl Span {
     }
 }
 
-impl Domain {
-    /// Makes a region of fresh zeroed memory, aligned to a page.
-    ///
-    /// # Errors
-    /// If the host or the NIC has no room.
-    pub fn allocate(&self, bytes: usize, access: Access) -> Result<Region, Error> {
-        self.make_region(self.device().allocate_memory(bytes).lift()?, access)
-    }
-
-    /// Makes a region that takes over `bytes`, and frees them with it. Whether an atomic on it
-    /// is aligned depends on where the allocator put them.
-    ///
-    /// # Errors
-    /// If the NIC has no room.
-    pub fn register(&self, bytes: impl Into<Box<[u8]>>, access: Access) -> Result<Region, Error> {
-        self.make_region(bytes.into().into(), access)
-    }
-
-    /// Makes a region of memory that the caller goes on owning. It may have any alignment.
-    ///
-    /// # Errors
-    /// If the NIC has no room.
-    ///
-    /// # Safety
-    /// The range must stay valid for reads and writes until the region has been dropped and
-    /// every operation posted with it has completed, or its endpoint has been dropped. Forgetting
-    /// either makes that forever. No Rust reference to a part of the range may be live while the
-    /// NIC or the region's methods access that part.
-    #[expect(unsafe_code, reason = "passes the caller's promise on to the seam")]
-    pub unsafe fn register_raw(
-        &self,
-        start: NonNull<u8>,
-        bytes: usize,
-        access: Access,
-    ) -> Result<Region, Error> {
-        // SAFETY: the region, and the operations posted with it, hold the only handles.
-        self.make_region(unsafe { Memory::from_raw(start, bytes) }, access)
-    }
-
-    fn make_region(&self, memory: Memory, access: Access) -> Result<Region, Error> {
-        let length = memory.len() as u64;
-        let mapping = Arc::new(self.0.context.map(memory, DmaAccess::ReadWrite).lift()?);
-        let key = RemoteKey(self.0.bus.scheduler.random());
-        let exposure = (!access.is_empty())
-            .then(|| self.0.portal.expose(&mapping, key, access))
-            .transpose()?;
-        let descriptor = RegionDescriptor { address: self.address(), key, length, access };
-        Ok(Region { exposure, mapping, descriptor, domain: self.clone() })
+/// Not left to the last handle to the exposure, which a [`Revoker`](crate::Revoker) may hold.
+impl Drop for Region {
+    fn drop(&mut self) {
+        match self.exposure.as_deref().map(Exposure::revoke) {
+            Some(Err(error)) if error.kind() != ErrorKind::Forked => {
+                tracing::warn!("cannot close a region: {error}");
+            }
+            _ => {}
+        }
     }
 }
 
 impl Region {
+    pub(crate) fn new(
+        domain: &Domain,
+        placement: Placement,
+        descriptor: RegionDescriptor,
+        exposure: Option<Exposure>,
+        local_access: DmaAccess,
+    ) -> Self {
+        let exposure = exposure.map(Arc::new);
+        Self { exposure, placement, local_access, descriptor, domain: domain.clone() }
+    }
+
     /// Its size in bytes.
     pub fn len(&self) -> usize {
-        self.mapping.memory().len()
+        self.placement.memory.len()
     }
 
     /// Whether its size is zero.
@@ -159,7 +132,7 @@ impl Region {
     /// Copies from the region, starting at `offset`, until `into` is full.
     ///
     /// # Errors
-    /// If that reaches outside the region.
+    /// If that reaches outside the region, or the region is another device's memory.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
         self.bytes(offset, into.len())?.copy_to(into);
         Ok(())
@@ -168,8 +141,9 @@ impl Region {
     /// Copies `from` to the region at `offset`.
     ///
     /// # Errors
-    /// If that reaches outside the region.
+    /// As [`Self::read`], and if the region is read-only.
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<(), Error> {
+        self.check_writable()?;
         self.bytes(offset, from.len())?.copy_from(from);
         Ok(())
     }
@@ -178,7 +152,7 @@ impl Region {
     /// endpoint's earlier successful writes to this domain visible.
     ///
     /// # Errors
-    /// If they are outside the region or not aligned.
+    /// As [`Self::read`], and if they are not aligned.
     #[inline]
     pub fn load_u64(&self, offset: usize) -> Result<u64, Error> {
         Ok(self.word(offset)?.load(Acquire))
@@ -187,32 +161,48 @@ impl Region {
     /// Stores 8 bytes indivisibly, after this thread's earlier writes.
     ///
     /// # Errors
-    /// If they are outside the region or not aligned.
+    /// As [`Self::write`], and if they are not aligned.
     #[inline]
     pub fn store_u64(&self, offset: usize, value: u64) -> Result<(), Error> {
+        self.check_writable()?;
         self.word(offset)?.store(value, Release);
         Ok(())
     }
 
     /// Where it lies in this process, for code that accesses it in place at its own risk.
+    /// Another device's memory gives a pointer to nothing.
     pub fn as_ptr(&self) -> NonNull<u8> {
-        self.mapping.memory().as_ptr()
+        let memory = &self.placement.memory;
+        if memory.is_peer() { NonNull::dangling() } else { memory.as_ptr() }
     }
 
     /// Like dropping it, but says whether the NIC confirmed that peers can no longer reach it.
     ///
     /// # Errors
     /// If the device has failed. The memory is unmapped all the same.
-    pub fn close(mut self) -> Result<(), Error> {
+    pub fn close(self) -> Result<(), Error> {
         self.domain.check_process()?;
-        self.exposure.as_mut().map_or(Ok(()), Exposure::revoke)
+        self.exposure.as_deref().map_or(Ok(()), Exposure::revoke)
+    }
+
+    #[inline]
+    fn check_writable(&self) -> Result<(), Error> {
+        if self.local_access == DmaAccess::Read {
+            let message = "the local region is read-only; write to one that was not registered so";
+            return Err(Error::new(ErrorKind::AccessDenied, message));
+        }
+        Ok(())
     }
 
     #[inline]
     fn bytes(&self, offset: usize, length: usize) -> Result<VolatileSlice<'_>, Error> {
         self.domain.check_process()?;
+        if self.placement.memory.is_peer() {
+            let message = "the region is another device's memory; reach it by RMA or that device";
+            return Err(Error::new(ErrorKind::AccessDenied, message));
+        }
         Span::new(offset as u64, length as u64).length_within(self.descriptor.length, "local")?;
-        let bytes = self.mapping.memory().bytes(offset, length);
+        let bytes = self.placement.memory.bytes(offset, length);
         bytes.ok_or_else(|| {
             Error::new(ErrorKind::OutOfBounds, "the range is not within the local region")
         })
@@ -221,7 +211,7 @@ impl Region {
     #[inline]
     fn word(&self, offset: usize) -> Result<&AtomicU64, Error> {
         self.bytes(offset, 8)?;
-        let word = self.mapping.memory().words_at(offset, 1).and_then(<[_]>::first);
+        let word = self.placement.memory.words_at(offset, 1).and_then(<[_]>::first);
         word.ok_or_else(|| {
             Error::new(
                 ErrorKind::Misaligned,
@@ -239,6 +229,12 @@ impl<'region> From<&'region Region> for Slice<'region> {
 }
 
 impl<'region> Slice<'region> {
+    /// Fails unless the NIC may write it.
+    #[inline]
+    pub(crate) fn check_writable(self) -> Result<(), Error> {
+        self.region.check_writable()
+    }
+
     /// Its mapping, address and length, for an endpoint of `domain`.
     #[inline]
     pub(crate) fn resolve(
@@ -252,6 +248,6 @@ impl<'region> Slice<'region> {
             ));
         }
         let length = span.length_within(region.descriptor.length, "local")?;
-        Ok((&region.mapping, region.mapping.address().offset(span.start), length))
+        Ok((&region.placement.mapping, region.placement.address().offset(span.start), length))
     }
 }

@@ -8,14 +8,15 @@ use huygens_driver::Device;
 use crate::error::Lift;
 use crate::exposure::{READ_INDEX, WRITE_INDEX};
 use crate::region::Span;
-use crate::{Access, Domain, Error, RegionDescriptor, RemoteKey};
+use crate::{Access, Domain, Error, ErrorKind, RegionDescriptor};
 
 /// A peer's region, which any endpoint of the domain that connected to it can use.
 #[derive(Clone, Copy, Debug)]
 pub struct RemoteRegion {
     pub(crate) writes: Destination,
     pub(crate) reads: Destination,
-    pub(crate) key: RemoteKey,
+    pub(crate) match_bits: u64,
+    base: u64,
     pub(crate) length: u64,
     pub(crate) access: Access,
     /// The incarnation of the domain that connected.
@@ -45,7 +46,7 @@ impl Domain {
     pub fn connect(&self, descriptor: &RegionDescriptor) -> Result<RemoteRegion, Error> {
         self.check_process()?;
         descriptor.check()?;
-        let RegionDescriptor { address, key, length, access } = *descriptor;
+        let RegionDescriptor { address, base, length, access, .. } = *descriptor;
         self.0.bus.network.connect(address.node, &address.route).lift()?;
         let at = |index| {
             Destination::unicast(address.node, address.process, index, Device::PROCESS_BITS)
@@ -54,7 +55,8 @@ impl Domain {
         Ok(RemoteRegion {
             writes: at(WRITE_INDEX),
             reads: at(READ_INDEX),
-            key,
+            match_bits: descriptor.match_bits(),
+            base,
             length,
             access,
             connected_by,
@@ -68,10 +70,26 @@ impl RemoteRegion {
         self.length
     }
 
-    /// The place `offset` bytes into it.
+    /// The place `offset` bytes into it, in either mode of registration.
     #[inline]
     pub fn at(&self, offset: u64) -> RemotePlace<'_> {
         RemotePlace { region: self, offset }
+    }
+
+    /// The place that has this address: in basic mode a virtual address of the region's owner, and
+    /// in scalable mode an offset.
+    ///
+    /// # Errors
+    /// If it lies before the region. One that lies after it fails the operation.
+    #[inline]
+    pub fn at_address(&self, address: u64) -> Result<RemotePlace<'_>, Error> {
+        let base = self.base;
+        address.checked_sub(base).map(|offset| self.at(offset)).ok_or_else(|| {
+            let message = format_args!(
+                "address {address:#x} lies before the remote region, which starts at {base:#x}"
+            );
+            Error::new(ErrorKind::OutOfBounds, message)
+        })
     }
 
     /// Part of it.

@@ -12,7 +12,7 @@ mod vectors;
 
 use std::sync::Arc;
 
-use huygens_bus::{Bar, Bus, BusError, ConfigSpace, ForkGuard, Iommu};
+use huygens_bus::{Bar, Bus, BusError, ConfigSpace, Findings, ForkGuard, Iommu};
 pub use vectors::Triggers;
 
 /// Makes a bus of `function`, which is dropped with the last part of it.
@@ -31,6 +31,7 @@ pub fn assemble<Function: Bar + ConfigSpace + Iommu + Triggers + 'static>(
         bar: function.clone(),
         config: function.clone(),
         iommu: function,
+        findings: Findings::default(),
         fork_guard,
     })
 }

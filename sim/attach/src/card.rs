@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use huygens_bus::{
-    Bar, Bus, BusAddress, BusError, Chore, ConfigSpace, DmaAccess, ForkGuard, InterruptTarget,
-    Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler, TranslationServices, lock,
-    try_lock,
+    Bar, Bus, BusAddress, BusError, Chore, ConfigSpace, DmaAccess, Findings, ForkGuard,
+    InterruptTarget, Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler,
+    TranslationServices, lock, try_lock,
 };
 use huygens_cassini::bar::{BarOffset, Window};
 use huygens_cassini::mailbox::MacAddress;
@@ -144,6 +144,7 @@ impl<W: Wiring, Runtime: Debug + Send + Sync + 'static> Card<W, Runtime> {
         let card = Arc::new(self);
         Bus {
             fork_guard: card.slot.fork_guard.clone(),
+            findings: Findings::default(),
             bar: card.clone(),
             config: card.clone(),
             iommu: card.clone(),

@@ -7,7 +7,7 @@ mod pager;
 mod waits;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use huygens_bus::{AddressSpace, DmaAccess, DmaMapping, Memory, SharedRange, lock};
 use huygens_cassini::csr::command_queues::{GROUP_CONTEXTS, GroupContext};
@@ -96,9 +96,23 @@ enum Backing {
     Paged {
         pages: Range<u64>,
     },
-    Shared {
-        _range: SharedRange,
-    },
+    Shared(Option<SharedRange>),
+}
+
+/// How far the removal of a mapping has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reach {
+    Live,
+    /// The NIC has confirmed that it is done with the addresses.
+    Forgotten,
+    /// The memory is out of reach, but the NIC may still name the addresses.
+    Unconfirmed,
+}
+
+#[derive(Debug)]
+struct Hold {
+    backing: Backing,
+    reach: Reach,
 }
 
 /// Memory that commands can name, until this is dropped.
@@ -108,8 +122,10 @@ enum Backing {
 #[derive(Debug)]
 pub struct Mapping {
     address: NicAddress,
-    backing: Backing,
+    /// Held while polling, so no chore may take it.
+    hold: Mutex<Hold>,
     memory: Memory,
+    access: DmaAccess,
     context: AddressContext,
 }
 
@@ -206,10 +222,11 @@ impl AddressContext {
             Translator::Ats(space) => {
                 ats::check_addresses_are_reusable(hardware)?;
                 let range = space.share(memory.clone(), access)?;
-                (memory.as_ptr().addr().get() as u64, Backing::Shared { _range: range })
+                (memory.address(), Backing::Shared(Some(range)))
             }
         };
-        Ok(Mapping { address: NicAddress(address), backing, memory, context: self.clone() })
+        let hold = Mutex::new(Hold { backing, reach: Reach::Live });
+        Ok(Mapping { address: NicAddress(address), hold, memory, access, context: self.clone() })
     }
 }
 
@@ -278,28 +295,60 @@ impl Mapping {
     pub fn context(&self) -> &AddressContext {
         &self.context
     }
+
+    /// What the device may do to the memory.
+    #[inline]
+    pub fn access(&self) -> DmaAccess {
+        self.access
+    }
+
+    /// Takes the memory out of the device's reach now, as dropping would. The addresses stay taken
+    /// until then, so commands that still name them fail and reach nothing else.
+    pub fn revoke(&self) {
+        let Some(mut hold) = self.hold().filter(|hold| hold.reach == Reach::Live) else { return };
+        let (context, hardware) = (&self.context.0, self.context.0.group.hardware());
+        let is_forgotten = match (&mut hold.backing, &context.translator) {
+            (Backing::Pinned { pages, dma }, _) => {
+                let is_forgotten =
+                    hardware.tear_down("a mapping", || context.unmap(hardware, pages));
+                if !is_forgotten {
+                    dma.retire_addresses();
+                }
+                dma.unmap();
+                is_forgotten
+            }
+            (Backing::Paged { pages }, Translator::OnDemand(table, _)) => {
+                table.unmap(hardware, context.id, pages)
+            }
+            (Backing::Paged { .. }, _) => false,
+            (Backing::Shared(range), _) => {
+                let is_quiet = hardware.tear_down("a mapping", || hardware.wait_for_inbound());
+                // This makes the IOMMU invalidate.
+                *range = None;
+                is_quiet
+            }
+        };
+        hold.reach = if is_forgotten { Reach::Forgotten } else { Reach::Unconfirmed };
+    }
+
+    /// A forked child gets nothing.
+    fn hold(&self) -> Option<MutexGuard<'_, Hold>> {
+        let fork_guard = &self.context.0.group.hardware().bus.fork_guard;
+        (!fork_guard.is_inherited()).then(|| lock(&self.hold))
+    }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        let (context, hardware) = (&self.context.0, self.context.0.group.hardware());
-        match &mut self.backing {
-            Backing::Pinned { pages, dma } => {
-                if !hardware.tear_down("a mapping", || context.unmap(hardware, pages)) {
-                    dma.retire_addresses();
-                } else if let Translator::PageTables(table) = &context.translator {
-                    lock(table).release(pages.clone());
-                }
+        self.revoke();
+        let Some(hold) = self.hold() else { return };
+        match (&hold.backing, &self.context.0.translator) {
+            _ if hold.reach != Reach::Forgotten => {}
+            (Backing::Pinned { pages, .. }, Translator::PageTables(table)) => {
+                lock(table).release(pages.clone());
             }
-            Backing::Paged { pages } => {
-                if let Translator::OnDemand(table, _) = &context.translator {
-                    table.unmap(hardware, context.id, pages);
-                }
-            }
-            // The IOMMU invalidates when the range is dropped.
-            Backing::Shared { .. } => {
-                hardware.tear_down("a mapping", || hardware.wait_for_inbound());
-            }
+            (Backing::Paged { pages }, Translator::OnDemand(table, _)) => table.release(pages),
+            _ => {}
         }
     }
 }

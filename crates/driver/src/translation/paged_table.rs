@@ -64,20 +64,28 @@ impl PagedTable {
         }));
     }
 
-    /// Takes the memory at `pages` out of the device's reach, whether or not the NIC confirms it.
-    pub(super) fn unmap(&self, hardware: &Hardware, context: ContextId, pages: &Range<u64>) {
-        if hardware.bus.fork_guard.is_inherited() {
-            return;
-        }
+    /// Takes the memory at `pages` out of the device's reach, whether or not the NIC confirms it,
+    /// and says whether it did.
+    pub(super) fn unmap(
+        &self,
+        hardware: &Hardware,
+        context: ContextId,
+        pages: &Range<u64>,
+    ) -> bool {
         let is_quiet = hardware.tear_down("a mapping", || hardware.wait_for_inbound());
         let mut unused = lock(&self.0).remove(pages.start);
         let is_forgotten =
             hardware.tear_down("a mapping", || hardware.invalidate(context, pages.clone()));
-        if is_quiet && is_forgotten {
-            lock(&self.0).table.release(pages.clone());
-        } else {
+        let is_confirmed = is_quiet && is_forgotten;
+        if !is_confirmed {
             unused.iter_mut().for_each(DmaMapping::retire_addresses);
         }
+        is_confirmed
+    }
+
+    /// Makes the addresses of unmapped pages free for others.
+    pub(super) fn release(&self, pages: &Range<u64>) {
+        lock(&self.0).table.release(pages.clone());
     }
 
     pub(super) fn retire_addresses(&self) {

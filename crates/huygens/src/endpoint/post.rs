@@ -108,6 +108,9 @@ impl Endpoint {
         };
         match *work {
             Work::Put(slice) | Work::Get(slice) => {
+                if matches!(work, Work::Get(_)) {
+                    slice.check_writable()?;
+                }
                 let (region, address, length) = slice.resolve(&self.domain)?;
                 if length > u32::MAX.into() {
                     return Err(Error::invalid(format_args!(
@@ -177,7 +180,7 @@ impl Endpoint {
             .with_opcode(opcode)
             .with_dfa(destination.address)
             .with_index_ext(destination.index_extension)
-            .with_match_bits(region.key.0)
+            .with_match_bits(region.match_bits)
             .with_remote_offset(operation.place.offset)
             .with_lac(self.bounce.context().local_id())
             .with_local_addr(local.address)

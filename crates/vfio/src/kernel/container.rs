@@ -39,15 +39,19 @@ impl Container {
         let mut mapped = lock(&self.mapped);
         // SAFETY: the handle stays in `mapped` until the kernel has removed the mapping.
         unsafe { ioctl::map(&self.file, address, memory, page_bytes, access) }
-            .map_err(|cause| self.explain(cause, address, memory.covering_bytes(page_bytes)))?;
+            .map_err(|cause| self.explain(cause, address, memory))?;
         mapped.insert(address, memory.clone());
         Ok(())
     }
 
-    fn explain(&self, cause: Errno, address: BusAddress, bytes: u64) -> BusError {
+    fn explain(&self, cause: Errno, address: BusAddress, memory: &Memory) -> BusError {
+        let bytes = memory.covering_bytes(self.limits.page_bytes);
         match cause {
             Errno::ENOSPC => Some(BusError::MappingLimit { limit: self.limits.max_mappings }),
             Errno::ENOMEM => exceeded_lock_limit(bytes),
+            Errno::EFAULT => {
+                Some(BusError::Unpinnable { address: memory.address(), bytes: memory.len() })
+            }
             _ => None,
         }
         .unwrap_or_else(|| refusal(address, bytes, cause))

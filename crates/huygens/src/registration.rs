@@ -1,0 +1,208 @@
+//! Making regions: what a caller can ask of one, and where its memory comes from.
+
+use std::borrow::Cow;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use huygens_bus::{Caller, DmaAccess, Label, Memory};
+use huygens_driver::Mapping;
+
+use crate::error::Lift;
+use crate::{Access, Domain, Error, Region, RegionDescriptor, RemoteKey};
+
+/// How memory is to be registered. An [`Access`] converts to one with only rights.
+///
+/// | Mode | Key | Peers' addresses start at |
+/// |---|---|---|
+/// | basic, the default | chosen here, and unguessable | the region's virtual address |
+/// | scalable, by [`Self::key`] | the caller's | 0 |
+///
+/// ```
+/// use huygens::{Access, Domain, RegionDescriptor, Registration, RemoteKey};
+///
+/// let (domain, key) = (Domain::open()?, RemoteKey(7));
+/// let halo = domain.allocate(4096, Registration::new(Access::REMOTE_WRITE).key(key).name("halo"))?;
+///
+/// // A peer needs only the domain's address, and the key that both have agreed on.
+/// let remote = domain.connect(&RegionDescriptor::scalable(domain.address(), key))?;
+/// domain.endpoint()?.atomic_write(42, remote.at(8))?;
+/// assert_eq!(halo.load_u64(8)?, 42);
+/// # Ok::<(), huygens::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Registration {
+    pub(crate) access: Access,
+    key: Option<RemoteKey>,
+    is_read_only: bool,
+    name: Cow<'static, str>,
+    caller: Option<String>,
+}
+
+impl Registration {
+    /// A basic registration that gives peers these rights.
+    pub fn new(access: Access) -> Self {
+        Self { access, ..Self::default() }
+    }
+
+    /// Makes it scalable, under this key. The key can be at most [`RemoteKey::MAX_CHOSEN`], and no
+    /// other open region of the domain that gives rights may have it.
+    pub fn key(self, key: RemoteKey) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// Says that nothing will write the memory through the region, which memory that is mapped
+    /// read-only needs. The region can be the source of puts and of peers' gets.
+    pub fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
+    }
+
+    /// What [findings](Domain::findings) call the region.
+    pub fn name(self, name: impl Into<Cow<'static, str>>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Whom findings name as having registered it, in place of the line of Rust that does. It is
+    /// for bindings, whose own line would tell their users nothing.
+    pub fn caller(self, caller: impl Into<String>) -> Self {
+        Self { caller: Some(caller.into()), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if let Some(RemoteKey(key)) = self.key.filter(|key| !key.can_be_chosen()) {
+            return Err(Error::invalid(format_args!(
+                "key {key:#x} is too large; choose one of at most {:#x}",
+                RemoteKey::MAX_CHOSEN.0
+            )));
+        }
+        if self.is_read_only && self.access.contains(Access::REMOTE_WRITE) {
+            return Err(Error::invalid(
+                "a read-only region cannot give REMOTE_WRITE; leave out one or the other",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn dma_access(&self) -> DmaAccess {
+        if self.is_read_only { DmaAccess::Read } else { DmaAccess::ReadWrite }
+    }
+
+    #[track_caller]
+    pub(crate) fn label(&self) -> Label {
+        let mut label = Label::here(self.name.clone());
+        if let Some(caller) = &self.caller {
+            label.caller = Caller::Foreign(caller.clone());
+        }
+        label
+    }
+}
+
+impl From<Access> for Registration {
+    fn from(access: Access) -> Self {
+        Self::new(access)
+    }
+}
+
+impl Domain {
+    /// Makes a region of fresh zeroed memory, aligned to a page.
+    ///
+    /// # Errors
+    /// If the registration is not valid or its key is in use, or the host or the NIC has no room.
+    #[track_caller]
+    pub fn allocate(&self, bytes: usize, how: impl Into<Registration>) -> Result<Region, Error> {
+        self.make_region(self.device().allocate_memory(bytes).lift()?, &how.into())
+    }
+
+    /// Makes a region that takes over `bytes`, and frees them with it. Whether an atomic on it
+    /// is aligned depends on where the allocator put them.
+    ///
+    /// # Errors
+    /// As [`Self::allocate`].
+    #[track_caller]
+    pub fn register(
+        &self,
+        bytes: impl Into<Box<[u8]>>,
+        how: impl Into<Registration>,
+    ) -> Result<Region, Error> {
+        self.make_region(bytes.into().into(), &how.into())
+    }
+
+    /// Makes a region of memory that the caller goes on owning. It may have any alignment.
+    ///
+    /// # Errors
+    /// As [`Self::allocate`], and if the kernel will not pin the memory.
+    ///
+    /// # Safety
+    /// The range must stay valid for reads, and for writes unless the registration is
+    /// [read-only](Registration::read_only), until the region has been dropped and every operation
+    /// posted with it has completed, or its endpoint has been dropped. Forgetting either makes
+    /// that forever. No Rust reference to a part of the range may be live while the NIC or the
+    /// region's methods write that part, and no mutable one while they read it.
+    #[expect(unsafe_code, reason = "passes the caller's promise on to the seam")]
+    #[track_caller]
+    pub unsafe fn register_raw(
+        &self,
+        start: NonNull<u8>,
+        bytes: usize,
+        how: impl Into<Registration>,
+    ) -> Result<Region, Error> {
+        // SAFETY: the region, and the operations posted with it, hold the only handles.
+        self.make_region(unsafe { Memory::from_raw(start, bytes) }, &how.into())
+    }
+
+    /// Makes a region with a mapping of its own.
+    #[track_caller]
+    pub(crate) fn make_region(&self, memory: Memory, how: &Registration) -> Result<Region, Error> {
+        let base = memory.address();
+        self.region_on(self.map(memory, how)?, base, how)
+    }
+
+    /// Checks a registration, and maps memory for it.
+    #[track_caller]
+    pub(crate) fn map(&self, mut memory: Memory, how: &Registration) -> Result<Placement, Error> {
+        how.check()?;
+        if memory.is_empty() {
+            // Its address may lie in no page at all, and a mapping has at least one.
+            memory = self.device().allocate_memory(0).lift()?;
+        }
+        memory.set_label(how.label());
+        let mapping = self.0.context.map(memory.clone(), how.dma_access()).lift()?;
+        Ok(Placement { mapping: Arc::new(mapping), memory })
+    }
+
+    /// Gives mapped memory a key and rights, which are the region's own even where its mapping is
+    /// shared. In basic mode, peers know the first byte by `virtual_address`.
+    pub(crate) fn region_on(
+        &self,
+        placement: Placement,
+        virtual_address: u64,
+        how: &Registration,
+    ) -> Result<Region, Error> {
+        let (key, base) = match how.key {
+            Some(key) => (key, 0),
+            None => (RemoteKey::unguessable(self.0.bus.scheduler.random()), virtual_address),
+        };
+        let (address, length) = (self.address(), placement.memory.len() as u64);
+        let descriptor = RegionDescriptor { address, key, base, length, access: how.access };
+        let exposure = (!how.access.is_empty())
+            .then(|| self.0.portal.expose(&placement, &descriptor))
+            .transpose()?;
+        Ok(Region::new(self, placement, descriptor, exposure, how.dma_access()))
+    }
+}
+
+/// A region's bytes, and the mapping that holds them and perhaps more.
+#[derive(Debug)]
+pub(crate) struct Placement {
+    pub(crate) mapping: Arc<Mapping>,
+    /// Lies within the mapping's memory.
+    pub(crate) memory: Memory,
+}
+
+impl Placement {
+    /// How the NIC names the first byte.
+    #[inline]
+    pub(crate) fn address(&self) -> huygens_cassini::NicAddress {
+        self.mapping.address().offset(self.memory.address() - self.mapping.memory().address())
+    }
+}
