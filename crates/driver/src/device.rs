@@ -11,7 +11,7 @@ use huygens_cassini::{NodeId, ProcessBits};
 use crate::hardware::Hardware;
 use crate::retry::RetryHandler;
 use crate::translation::Pager;
-use crate::{Error, Identity, InitStep, init};
+use crate::{BringUp, Error, Identity, InitStep};
 
 /// How to initialise a NIC.
 #[derive(Clone, Debug)]
@@ -48,10 +48,14 @@ impl Device {
     /// # Errors
     /// If it is not a Cassini, or does not get through a step.
     pub fn open(bus: Bus, options: &DeviceOptions) -> Result<Self, Error> {
-        let hardware = Arc::new(Hardware::new(bus, options.packet_timeout)?);
-        init::run(&hardware, options)?;
-        hardware.wait_for_translations()?;
-        Ok(Self { _retry: RetryHandler::start(&hardware)?, pager: Arc::default(), hardware })
+        let mut bring_up = BringUp::new(bus, options)?;
+        InitStep::ALL.iter().try_for_each(|&step| bring_up.run(step))?;
+        bring_up.wait_for_translations()?;
+        bring_up.start()
+    }
+
+    pub(crate) fn new(retry: Arc<RetryHandler>, hardware: Arc<Hardware>) -> Self {
+        Self { _retry: retry, pager: Arc::default(), hardware }
     }
 
     /// What it is.

@@ -23,9 +23,9 @@ pub enum Error {
     /// The function is a Cassini that this driver cannot run.
     #[error("this Cassini is not supported: its revision register reads {0:#018x}")]
     Unsupported(u64),
-    /// The board's microcontroller refused to tell the factory address.
-    #[error("the board answered {0:02x?} in place of its MAC address; power-cycle its host")]
-    NoFactoryAddress([u8; 16]),
+    /// The board's microcontroller refused a request. These are the first bytes of its response.
+    #[error("the board refused a request with {0:02x?}; power-cycle its host")]
+    BoardRefused([u8; 16]),
     /// The device no longer answers.
     #[error("the device no longer answers; reset it, or power-cycle its host")]
     DeviceGone,

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use huygens_bus::{DmaAccess, DmaMapping, InterruptTarget, PAGE_BYTES, lock};
+use huygens_bus::{DmaAccess, DmaMapping, InterruptTarget, Memory, PAGE_BYTES, lock};
 use huygens_cassini::bar::BarOffset;
 use huygens_cassini::csr::command_queues::EVENT_QUEUE_OWNER;
 use huygens_cassini::csr::event_engine::{self as engine, QueueDescriptor};
@@ -13,7 +13,7 @@ use huygens_cassini::{EventQueueId, InterruptVector, ResourceGroupId};
 use crate::error::require;
 use crate::hardware::{BRIEF, DRIVER_CONTEXT, Hardware};
 use crate::rings::{Doorbell, EventRing};
-use crate::{Error, ResourceGroup};
+use crate::{AddressContext, Error, Mapping, ResourceGroup};
 
 /// The buffer must stay under 4 GiB.
 const MAX_BLOCKS: usize = ((1 << 32) - PAGE_BYTES) / BLOCK_BYTES - RESERVED_BLOCKS;
@@ -51,10 +51,26 @@ struct Queue {
     id: EventQueueId,
     descriptor: QueueDescriptor,
     vector: Mutex<Option<InterruptVector>>,
-    buffer: DmaMapping,
+    buffer: Buffer,
     /// The driver's own queue has none.
     group: Option<ResourceGroup>,
     hardware: Arc<Hardware>,
+}
+
+#[derive(Debug)]
+enum Buffer {
+    /// In the driver's own context, by bus address.
+    Direct(DmaMapping),
+    Translated(Mapping),
+}
+
+impl Buffer {
+    fn memory(&self) -> &Memory {
+        match self {
+            Self::Direct(buffer) => buffer.memory(),
+            Self::Translated(buffer) => buffer.memory(),
+        }
+    }
 }
 
 impl ResourceGroup {
@@ -66,7 +82,24 @@ impl ResourceGroup {
         &self,
         options: &EventQueueOptions,
     ) -> Result<(EventQueue, EventRing), Error> {
-        EventQueue::create(self.hardware(), Some(self), options)
+        EventQueue::create(self.hardware(), Some(self), None, options)
+    }
+
+    /// Like [`Self::create_event_queue`], with the ring behind the translation of `context`.
+    ///
+    /// # Errors
+    /// Also if `context` is another group's, or does not pin its memory: the NIC cannot wait for
+    /// the page of an event.
+    pub fn create_event_queue_in(
+        &self,
+        context: &AddressContext,
+        options: &EventQueueOptions,
+    ) -> Result<(EventQueue, EventRing), Error> {
+        self.check_owns(Some(context.group()), "address context")?;
+        require(context.pins(), || {
+            "an event queue needs a context with page tables or pass-through".into()
+        })?;
+        EventQueue::create(self.hardware(), Some(self), Some(context), options)
     }
 }
 
@@ -74,6 +107,7 @@ impl EventQueue {
     pub(crate) fn create(
         hardware: &Arc<Hardware>,
         group: Option<&ResourceGroup>,
+        context: Option<&AddressContext>,
         options: &EventQueueOptions,
     ) -> Result<(Self, EventRing), Error> {
         hardware.check_usable()?;
@@ -88,12 +122,19 @@ impl EventQueue {
             )
         })?;
         let bytes = ((blocks + RESERVED_BLOCKS) * BLOCK_BYTES).next_multiple_of(PAGE_BYTES);
-        let buffer = hardware.dma.allocate(bytes, DmaAccess::ReadWrite)?;
+        let memory = hardware.dma.allocate_unmapped(bytes)?;
+        let (context, address, buffer) = if let Some(context) = context {
+            let buffer = context.map(memory, DmaAccess::ReadWrite)?;
+            (context.id(), buffer.address().0, Buffer::Translated(buffer))
+        } else {
+            let buffer = hardware.dma.map(memory, DmaAccess::ReadWrite)?;
+            (DRIVER_CONTEXT, buffer.address().0, Buffer::Direct(buffer))
+        };
         let descriptor = QueueDescriptor::new()
             .with_eq_enable(true)
-            .with_acid(DRIVER_CONTEXT)
+            .with_acid(context)
             .with_buffer_a_en(true)
-            .with_buffer_a_addr(buffer.address().0 >> PAGE_SHIFT)
+            .with_buffer_a_addr(address >> PAGE_SHIFT)
             .with_buffer_a_size((bytes >> PAGE_SHIFT) as u32)
             .with_reserved_fc(withheld_blocks as u16)
             .with_latency_tolerance(10)
@@ -189,8 +230,8 @@ impl Drop for Queue {
             if let Some(vector) = *lock(&self.vector) {
                 self.hardware.pools.vectors.give_back(vector);
             }
-        } else {
-            self.buffer.retire_addresses();
+        } else if let Buffer::Direct(buffer) = &mut self.buffer {
+            buffer.retire_addresses();
         }
     }
 }

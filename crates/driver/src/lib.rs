@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod arrivals;
+mod bring_up;
 mod command_queue;
 mod device;
 mod error;
@@ -28,6 +29,7 @@ mod retry;
 pub mod rings;
 mod translation;
 
+pub use bring_up::BringUp;
 pub use device::{Device, DeviceOptions};
 pub use error::Error;
 pub use event_queue::{EventQueue, EventQueueOptions};

@@ -29,7 +29,7 @@ impl RetryHandler {
         // A slot has at most one event outstanding, and is not reused before that has been read.
         // Twice that covers the events that are read but not yet acknowledged.
         let options = EventQueueOptions::with_blocks(2 * PacketSlot::COUNT);
-        let (queue, events) = EventQueue::create(hardware, None, &options)?;
+        let (queue, events) = EventQueue::create(hardware, None, None, &options)?;
         let handler = Arc::new(Self { events: Mutex::new(events), hardware: Arc::clone(hardware) });
         let chore = Arc::downgrade(&handler);
         queue.set_interrupt(InterruptTarget::Run(chore))?;

@@ -19,10 +19,10 @@ use huygens_cassini::{
 use huygens_sim_fabric::Cable;
 use huygens_sim_host::Host;
 
-use crate::Nic;
 use crate::dma::Fault;
 use crate::outbound::{Sending, Transmission};
 use crate::registers::Location;
+use crate::{Defect, Nic};
 
 /// The most commands and packets that one queue handles in a step.
 const TURN: usize = 64;
@@ -88,6 +88,7 @@ impl Nic {
         let slots = u64::from(self.registers.get(registers.descriptor).mem_q_max_ptr()) + 1;
         let is_transmit = matches!(id, CommandQueueId::Transmit(_));
         let pointer = match LowLatencyLaunch::at(offset) {
+            _ if !is_transmit && self.defects.has(Defect::DeafTargetQueues) => return,
             None if offset == 0 => value,
             // The copy is only a hint. Its last word moves the pointer, and the ring is read.
             Some(form) if is_transmit => {

@@ -100,6 +100,11 @@ impl ConfigSpace {
         self.define(MSIX + 8, management::MSIX_PENDING.index().info().offset.0, 0);
     }
 
+    /// Ends the list of capabilities before MSI-X.
+    pub(crate) fn unlist_msix(&mut self) {
+        self.bytes[usize::from(EXPRESS) + 1] = 0;
+    }
+
     fn define(&mut self, offset: u16, value: u32, writable: u32) {
         self.bytes[offset.into()..][..4].copy_from_slice(&value.to_le_bytes());
         self.writable[offset.into()..][..4].copy_from_slice(&writable.to_le_bytes());

@@ -196,7 +196,10 @@ impl Nic {
         let mut target = [0; 16];
         self.transfer(host, context, address, Direction::Read, (&mut target[..bytes]).into())?;
         let old = u128::from_le_bytes(target);
-        let new = atomics::evaluate(function, old, first, second);
+        let mut new = atomics::evaluate(function, old, first, second);
+        if self.repeats_this_atomic() {
+            new = atomics::evaluate(function, new, first, second);
+        }
         if new != old {
             self.transfer(
                 host,

@@ -13,10 +13,12 @@ mod bar;
 mod command_check;
 mod command_queues;
 mod config_space;
+mod defects;
 mod dma;
 mod error_flags;
 mod event_engine;
 mod inbound;
+mod link;
 mod list_commands;
 mod list_engine;
 mod lists;
@@ -34,6 +36,7 @@ mod telemetry;
 mod translation;
 mod translation_cache;
 
+pub use defects::{Defect, Defects};
 use huygens_bus::{Timestamp, VolatileSlice};
 use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::{Chip, InterruptVector, NodeId};
@@ -46,6 +49,7 @@ pub use msix::MsixMessage;
 pub struct Nic {
     chip: Chip,
     factory_address: MacAddress,
+    defects: Defects,
     config: config_space::ConfigSpace,
     registers: registers::RegisterFile,
     /// What the configuration allows. Any store by software makes it stale.
@@ -80,6 +84,7 @@ impl Nic {
         let mut nic = Self {
             chip,
             factory_address: MacAddress::default(),
+            defects: Defects::default(),
             config: config_space::ConfigSpace::new(chip, None),
             registers: registers::RegisterFile::new(chip),
             readiness: None,

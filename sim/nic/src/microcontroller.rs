@@ -6,8 +6,8 @@ use huygens_cassini::mailbox::{
     self, GET_MAC, KIND_ERROR, KIND_REQUEST, KIND_SUCCESS, MacAddress, PING, THIS_NIC,
 };
 
-use crate::Nic;
 use crate::registers::Location;
+use crate::{Defect, Nic};
 
 impl Nic {
     /// The same NIC on a board with this factory address.
@@ -19,7 +19,7 @@ impl Nic {
     pub(crate) fn answer_mailbox(&mut self, _: Location, value: u64) {
         self.registers.update(MICROCONTROLLER_CALL, |call| call.with_intr(0));
         let is_called = MicrocontrollerCall::from_words(&[value]).intr() & mailbox::REQUEST_LINE;
-        if is_called == 0 || self.is_in_reset() {
+        if is_called == 0 || self.is_in_reset() || self.defects.has(Defect::SilentBoard) {
             return;
         }
         let request =

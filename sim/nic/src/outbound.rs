@@ -127,16 +127,20 @@ impl Nic {
         };
         request.payload_bytes = (read_bytes + inline.len()) as u16;
         let (node, mut source_fault) = (request.destination.address.node(), None);
-        let departure = cable.send(node, &request, |payload| {
-            match self.fill_payload(host, source, inline, payload) {
-                Ok(()) => Filling::Done,
-                Err(Fault::NotYet) => Filling::Later,
-                Err(Fault::Failed(code)) => {
-                    source_fault = Some(code);
-                    Filling::Failed
+        let departure = if self.is_cut_off_from(node) {
+            Departure::Unroutable
+        } else {
+            cable.send(node, &request, |payload| {
+                match self.fill_payload(host, source, inline, payload) {
+                    Ok(()) => Filling::Done,
+                    Err(Fault::NotYet) => Filling::Later,
+                    Err(Fault::Failed(code)) => {
+                        source_fault = Some(code);
+                        Filling::Failed
+                    }
                 }
-            }
-        });
+            })
+        };
         let is_last =
             request.covered_bytes() == message.next.remaining_bytes() || source_fault.is_some();
         // A packet that cannot leave is tracked as lost, and the rest of its message is not sent.
@@ -182,7 +186,9 @@ impl Nic {
             from_memory = head;
         }
         let Some(source) = source else { return Ok(()) };
-        self.transfer(host, source.context, source.address, Direction::Read, from_memory)
+        self.transfer(host, source.context, source.address, Direction::Read, from_memory)?;
+        self.damage(from_memory);
+        Ok(())
     }
 
     /// Gives up on the packets of a message that have not been sent.

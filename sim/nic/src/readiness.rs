@@ -8,7 +8,7 @@ use huygens_cassini::csr::{
     network_interface, outbound_engine as outbound,
 };
 
-use crate::Nic;
+use crate::{Defect, Nic};
 
 /// The first outbound channel that serves command queues, and the first that serves responses.
 const REQUEST_CHANNEL: usize = 0;
@@ -55,7 +55,10 @@ impl Nic {
         *self.readiness.insert(Readiness {
             is_running,
             sending_flows: flows.fold(0, |mask, flow| mask | 1 << flow),
-            can_answer: is_running && self.channel_works(RESPONSE_CHANNEL) && self.can_receive(),
+            can_answer: is_running
+                && !self.defects.has(Defect::LinkDown)
+                && self.channel_works(RESPONSE_CHANNEL)
+                && self.can_receive(),
         })
     }
 

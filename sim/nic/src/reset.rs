@@ -7,7 +7,7 @@ use huygens_cassini::csr::{
 };
 
 use crate::registers::Location;
-use crate::{Blocks, Nic};
+use crate::{Blocks, Defect, Nic};
 
 impl Nic {
     /// A function-level reset: the NIC is as it was at power-on, and does no more DMA.
@@ -21,7 +21,12 @@ impl Nic {
     }
 
     pub(crate) fn identify_itself(&mut self) {
-        let (id, revision) = (self.chip.pci_id(), self.chip.choose(2, 1));
+        let id = self.chip.pci_id();
+        let revision =
+            if self.defects.has(Defect::UnknownRevision) { 9 } else { self.chip.choose(2, 1) };
+        if self.defects.has(Defect::NoMsix) {
+            self.config.unlist_msix();
+        }
         self.registers.update(management::REVISION, |identity| {
             identity.with_vendor_id(id.vendor).with_device_id(id.device).with_rev(revision)
         });
@@ -56,5 +61,9 @@ impl Nic {
         for (register, value) in done {
             self.registers.set(register, value);
         }
+        if self.defects.has(Defect::StuckInReset) {
+            self.registers.clear(list_engine::INIT_DONE.index());
+        }
+        self.show_link_status();
     }
 }

@@ -13,10 +13,10 @@ use huygens_cassini::{
 };
 use huygens_sim_host::{DmaError, Host};
 
-use crate::Nic;
 use crate::dma::{Direction, Fault};
 use crate::registers::Location;
 use crate::translation_cache::{Page, TranslationCache};
+use crate::{Defect, Nic};
 
 #[derive(Debug, Default)]
 pub(crate) struct TranslationUnit {
@@ -218,7 +218,8 @@ impl Nic {
         match command.cmd() {
             TranslationOpcode::INVALIDATE_PAGES => {
                 let (start, bytes) = command.invalidated_range();
-                let is_affected = |context| context == command.inval_acid();
+                let is_ignored = self.defects.has(Defect::IgnoredInvalidation);
+                let is_affected = |context| context == command.inval_acid() && !is_ignored;
                 let addresses = start.0..start.0 + bytes;
                 self.blocks.paging.invalidate(command.inval_acid(), &addresses);
                 self.blocks.translation.cache.invalidate(is_affected, addresses);
@@ -231,7 +232,7 @@ impl Nic {
                     return false;
                 }
                 let setup = self.registers.get(unit::WAIT_SETUP);
-                if setup.cmpl_wait_int_enable() {
+                if setup.cmpl_wait_int_enable() && !self.defects.has(Defect::NoWaitInterrupt) {
                     self.interrupt(setup.cmpl_wait_int_idx());
                 }
             }
@@ -242,6 +243,9 @@ impl Nic {
 
     /// Returns false if the host is not ready.
     fn write_marker(&mut self, host: &mut impl Host, word_address: u64) -> bool {
+        if self.defects.has(Defect::NoWaitMarker) {
+            return true;
+        }
         let context = self.registers.get(unit::WAIT_SETUP).writeback_acid();
         let marker = self.registers.get(unit::WAIT_MARKER);
         let write = || host.write_words(BusAddress(word_address << 3), marker.words());

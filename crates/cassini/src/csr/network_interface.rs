@@ -1,4 +1,4 @@
-//! The network interface (HNI): packet buffers and pause frames.
+//! The network interface (HNI): packet buffers, pause frames, and the state of the link.
 
 registers! {
     /// Defaults for frames that carry no priority.
@@ -19,6 +19,10 @@ registers! {
     SERVICE_PRIORITY: ServicePriority = "c_hni_cfg_dscp_pcp" at 0x4100_0800 [64 * 8];
     /// Interrupts the board's microcontroller.
     MICROCONTROLLER_CALL: MicrocontrollerCall = "c_hni_uc_sbr_intr" at 0x4100_4310;
+    /// Cassini 1: the state of the link. It is up when `align_status` is the only flag.
+    LINK_STATUS_1: LinkStatus1 = "c1_hni_pml_sts_rx_pcs" at 0x4180_0838;
+    /// Cassini 2: the same. The NIC uses only entry 0.
+    LINK_STATUS_2: LinkStatus2 = "ss2_port_pml_sts_rx_pcs_subport" at 0x4180_13a0 [4 * 8];
 }
 
 layouts! {
@@ -99,6 +103,36 @@ layouts! {
             intr: u8[8] SetByOne,
             send_sbr: bool[1] ReadOnly = 1,
             send_sbr_dis: bool[1], _: 54,
+        }
+    }
+
+    /// The fields of [`LINK_STATUS_1`].
+    pub struct LinkStatus1[1] {
+        word 0 {
+            am_identity_0: u8[3] ReadOnly, _: 1,
+            am_identity_1: u8[3] ReadOnly, _: 1,
+            am_identity_2: u8[3] ReadOnly, _: 1,
+            am_identity_3: u8[3] ReadOnly, _: 1,
+            am_identity_4: u8[3] ReadOnly, _: 1,
+            am_identity_5: u8[3] ReadOnly, _: 1,
+            am_identity_6: u8[3] ReadOnly, _: 1,
+            am_identity_7: u8[3] ReadOnly, _: 1,
+            am_lock: u8[8] ReadOnly,
+            align_status: bool[1] ReadOnly, _: 7,
+            fault: bool[1] ReadOnly,
+            local_fault: bool[1] ReadOnly,
+            hi_ser: bool[1] ReadOnly, _: 13,
+        }
+    }
+
+    /// The fields of [`LINK_STATUS_2`].
+    pub struct LinkStatus2[1] {
+        word 0 {
+            _: 4,
+            align_status: bool[1] ReadOnly, _: 3,
+            fault: bool[1] ReadOnly, _: 3,
+            local_fault: bool[1] ReadOnly, _: 3,
+            hi_ser: bool[1] ReadOnly, _: 47,
         }
     }
 }

@@ -50,6 +50,11 @@ impl EventRing {
         })
     }
 
+    /// The memory that the NIC writes the events to.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
     /// How many 64-byte blocks it holds. Any event may take a whole one.
     #[inline]
     pub fn capacity(&self) -> usize {

@@ -195,6 +195,19 @@ impl AddressContext {
         self.0.local_id
     }
 
+    pub(crate) fn id(&self) -> ContextId {
+        self.0.id
+    }
+
+    pub(crate) fn group(&self) -> &ResourceGroup {
+        &self.0.group
+    }
+
+    /// Whether memory is pinned from the moment that it is mapped.
+    pub(crate) fn pins(&self) -> bool {
+        matches!(self.0.translator, Translator::PassThrough | Translator::PageTables(_))
+    }
+
     /// Maps the pages that cover `memory`, with huge pages wherever they fit.
     ///
     /// # Errors

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use huygens_bus::{InterruptTarget, Signal};
+use huygens_cassini::command::SetStateCommand;
 use huygens_cassini::csr::{errors, telemetry};
-use huygens_cassini::{Chip, EventType, ReturnCode};
-use huygens_driver::EventQueueOptions;
+use huygens_cassini::{Chip, EventType, PortalState, ReturnCode};
 use huygens_driver::rings::{PushError, QueuePair};
+use huygens_driver::{EventQueueOptions, PortalOptions, Translation};
+use huygens_sim_attach::VirtualFabric;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::rig::{Pair, SETTLE, drain};
+use crate::rig::{Node, Pair, SETTLE, TARGET, drain, outcomes};
 
 /// The initiator's events go to a queue of one page.
 fn pair_with_tiny_queue() -> Pair {
@@ -104,4 +106,23 @@ fn an_event_raises_the_signal_once_and_only_while_the_ring_is_armed() {
     assert_eq!(drain(&mut node.events).len(), 1);
     assert!(node.events.arm());
     assert!(put_interrupts());
+}
+
+#[test]
+fn a_queue_can_lie_behind_page_tables_but_not_in_memory_that_may_fault() {
+    let mut node = Node::attach(&VirtualFabric::new(1), Chip::Cassini1, TARGET);
+    let options = EventQueueOptions::with_blocks(8);
+    let (queue, mut events) = node.group.create_event_queue_in(&node.context, &options).unwrap();
+    let portal = node.group.create_portal(Some(&queue), &PortalOptions::default()).unwrap();
+    let enable =
+        SetStateCommand::new().with_ptlte_index(portal.id()).with_ptlte_state(PortalState::ENABLED);
+    node.lists.push_set_state(enable).unwrap();
+    node.lists.launch();
+    node.fabric.run_for(SETTLE);
+    assert_eq!(outcomes(&drain(&mut events)), [(EventType::STATE_CHANGE, ReturnCode::OK)]);
+    assert_eq!(node.count(telemetry::TRANSLATION_MISSES), 1);
+
+    let paged = node.group.create_context(&Translation::on_demand()).unwrap();
+    let refused = node.group.create_event_queue_in(&paged, &options).unwrap_err();
+    assert!(refused.to_string().contains("needs a context with page tables"), "{refused}");
 }

@@ -53,7 +53,7 @@ fn a_silent_or_refusing_microcontroller_fails_the_open() {
     let refusing = open(Chip::Cassini1, |bus| {
         changing_loads(bus, |at, value| if at == mailbox::RESPONSE { 0x02_01_1d } else { value })
     });
-    assert!(matches!(refusing, Err(Error::NoFactoryAddress(_))));
+    assert!(matches!(refusing, Err(Error::BoardRefused(_))));
 }
 
 #[test]

@@ -1,11 +1,14 @@
-//! Asks the board's microcontroller for the factory address, where the seam assigns no node id.
+//! Requests to the board's microcontroller. They must come before the error flags are unmasked,
+//! since their monitor would take the flag that announces the response.
 
 use std::time::Duration;
 
 use huygens_bus::BusError;
 use huygens_cassini::Layout;
 use huygens_cassini::csr::{errors, network_interface};
-use huygens_cassini::mailbox::{self, GET_MAC, KIND_SUCCESS, MacAddress, RESPONSE_READY};
+use huygens_cassini::mailbox::{
+    self, GET_MAC, KIND_REQUEST, KIND_SUCCESS, MacAddress, PING, RESPONSE_READY,
+};
 
 use crate::Error;
 use crate::hardware::Hardware;
@@ -13,16 +16,12 @@ use crate::hardware::Hardware;
 /// As long as the vendor's driver waits.
 const RESPONSE_TIME: Duration = Duration::from_secs(20);
 
-/// Must run before the error flags are unmasked, since their monitor would take the response's.
+/// Takes the node id from the factory address, unless the seam has assigned one.
 pub(super) fn find_node_id(hardware: &Hardware) -> Result<(), Error> {
     if hardware.node.get().is_some() {
         return Ok(());
     }
-    let response = exchange(hardware, [GET_MAC, 2, mailbox::KIND_REQUEST, mailbox::THIS_NIC])?;
-    let [GET_MAC, (8..), KIND_SUCCESS, _, address @ .., _, _, _, _, _, _] = response else {
-        return Err(Error::NoFactoryAddress(response));
-    };
-    let node = MacAddress(address).node_id();
+    let node = factory_address(hardware)?.node_id();
     if !node.is_unicast() {
         return Err(BusError::NodeIdNotUnicast(node).into());
     }
@@ -30,8 +29,29 @@ pub(super) fn find_node_id(hardware: &Hardware) -> Result<(), Error> {
     Ok(())
 }
 
+pub(crate) fn factory_address(hardware: &Hardware) -> Result<MacAddress, Error> {
+    let request = [GET_MAC, 2, KIND_REQUEST, mailbox::THIS_NIC];
+    match exchange(hardware, "the microcontroller to tell the MAC address", request)? {
+        [GET_MAC, (8..), KIND_SUCCESS, _, address @ .., _, _, _, _, _, _] => {
+            Ok(MacAddress(address))
+        }
+        response => Err(Error::BoardRefused(response)),
+    }
+}
+
+pub(crate) fn ping(hardware: &Hardware) -> Result<(), Error> {
+    match exchange(hardware, "the microcontroller to answer a ping", [PING, 1, KIND_REQUEST, 0])? {
+        [PING, _, KIND_SUCCESS, ..] => Ok(()),
+        response => Err(Error::BoardRefused(response)),
+    }
+}
+
 /// Sends a request, and gives the start of the response.
-fn exchange(hardware: &Hardware, request: [u8; 4]) -> Result<[u8; 16], Error> {
+fn exchange(
+    hardware: &Hardware,
+    awaited: &'static str,
+    request: [u8; 4],
+) -> Result<[u8; 16], Error> {
     let bar = &hardware.bus.bar;
     let ready = 1 << RESPONSE_READY.bit;
     let is_ready = || bar.read(RESPONSE_READY.word) & ready != 0;
@@ -49,7 +69,7 @@ fn exchange(hardware: &Hardware, request: [u8; 4]) -> Result<[u8; 16], Error> {
     let call = network_interface::MicrocontrollerCall::ZERO;
     let call = call.with_intr(mailbox::REQUEST_LINE).with_send_sbr_dis(true);
     hardware.registers.write(network_interface::MICROCONTROLLER_CALL, |_| call);
-    hardware.wait_for("the microcontroller to tell the MAC address", RESPONSE_TIME, is_ready)?;
+    hardware.wait_for(awaited, RESPONSE_TIME, is_ready)?;
     let [low, high] = [0, 1].map(|word| u128::from(bar.read(mailbox::RESPONSE.word(word))));
     acknowledge();
     hardware.check_reachable()?;
