@@ -109,6 +109,9 @@ pub enum BusError {
     /// The caller is a child of the process that opened the device.
     #[error("this object belongs to the parent process; open a new device after a fork")]
     Inherited,
+    /// The simulated process that opened the device is gone.
+    #[error("this object's node was killed or lost its power; start the node again")]
+    ProcessEnded,
     /// The function has no such interrupt.
     #[error("the device has no interrupt vector {0}")]
     NoSuchVector(InterruptVector),

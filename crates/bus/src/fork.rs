@@ -4,6 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{BusError, Memory};
 
+/// The marker of a process that has been [ended](ForkGuard::end_process).
+const ENDED: u64 = 3;
+
 /// Knows whether the calling process is the one that created it.
 ///
 /// It costs one load: the kernel zeroes a marked page in every child. That needs no handler, so
@@ -33,7 +36,7 @@ impl ForkGuard {
     pub fn is_inherited(&self) -> bool {
         match self.marker.words()[0].load(Relaxed) {
             1 => false,
-            0 => true,
+            0 | ENDED => true,
             _ => std::process::id() != self.creator,
         }
     }
@@ -41,9 +44,21 @@ impl ForkGuard {
     /// Lets only the creator pass.
     ///
     /// # Errors
-    /// [`BusError::Inherited`] in a child.
+    /// [`BusError::Inherited`] in a child, and [`BusError::ProcessEnded`].
     #[inline]
     pub fn check(&self) -> Result<(), BusError> {
-        if self.is_inherited() { Err(BusError::Inherited) } else { Ok(()) }
+        if self.is_inherited() { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    /// For a simulated process that is killed, or loses its power. From now on its objects behave
+    /// as a child's do: they fail, and dropping them tidies nothing up.
+    pub fn end_process(&self) {
+        self.marker.words()[0].store(ENDED, Relaxed);
+    }
+
+    #[cold]
+    fn refusal(&self) -> BusError {
+        let has_ended = self.marker.words()[0].load(Relaxed) == ENDED;
+        if has_ended { BusError::ProcessEnded } else { BusError::Inherited }
     }
 }

@@ -1,7 +1,7 @@
 //! The seam between the driver and a PCI function, real or simulated.
 //!
 //! A [`Bus`] is all that the driver knows of its device: registers, DMA mapping, interrupts,
-//! time and a place on a fabric. Each backend builds one, and nothing in it says which did.
+//! time, storage and a place on a fabric. Each backend builds one, and nothing in it says which did.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("Huygens needs 64-bit little-endian Linux");
@@ -16,6 +16,7 @@ mod label;
 mod lock;
 mod memory;
 mod peer;
+mod persistence;
 mod ranges;
 mod real_time;
 mod route;
@@ -32,6 +33,7 @@ pub use fork::ForkGuard;
 pub use label::{Caller, Label};
 pub use lock::{lock, try_lock};
 pub use memory::{Memory, PAGE_BYTES};
+pub use persistence::{HostStorage, Job, Medium, Persistence, Platform, Stored, Worker};
 pub use ranges::RangeAllocator;
 pub use real_time::{BackgroundThread, EmptyPolls, RandomSource};
 pub use route::Route;

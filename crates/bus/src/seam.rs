@@ -11,8 +11,8 @@ use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{InterruptVector, NodeId};
 
 use crate::{
-    BusAddress, BusError, DmaAccess, Findings, ForkGuard, Memory, Route, Signal, Timestamp,
-    TranslationServices,
+    BusAddress, BusError, DmaAccess, Findings, ForkGuard, Memory, Persistence, Route, Signal,
+    Timestamp, TranslationServices,
 };
 
 /// One PCI function and the host around it. Clones refer to the same function.
@@ -34,6 +34,8 @@ pub struct Bus {
     pub network: Arc<dyn Network>,
     /// Where the backend and the layers above it report the program's bugs.
     pub findings: Findings,
+    /// The storage of its host.
+    pub persistence: Arc<dyn Persistence>,
     /// Tells the process that opened the function from its children.
     pub fork_guard: ForkGuard,
 }

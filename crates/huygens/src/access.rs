@@ -11,12 +11,18 @@ bitflags::bitflags! {
         /// With [`Self::REMOTE_WRITE`], flushes to visibility. The NIC has no such right, so only
         /// the initiator's library checks this one.
         const REMOTE_FLUSH = 1 << 2;
+        /// With [`Self::REMOTE_WRITE`], flushes to persistence. Only persistent memory can give it.
+        const REMOTE_PERSIST = 1 << 3;
+        /// Digests of a range, from which a peer can work out the bytes.
+        const REMOTE_VERIFY = 1 << 4;
     }
 }
 
 impl Access {
     /// No rights: the region is only a local buffer.
     pub const NONE: Self = Self::empty();
+    /// Every right that ordinary memory can give, which is all but [`Self::REMOTE_PERSIST`].
+    pub const VOLATILE: Self = Self::all().difference(Self::REMOTE_PERSIST);
 
     /// The rights as a program would write them.
     pub(crate) fn describe(self) -> String {

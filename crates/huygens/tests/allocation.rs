@@ -35,7 +35,7 @@ fn no_operation_allocates_on_either_side() {
     let settings =
         Domain::builder().device("sim").fabric(format!("allocation-{}", std::process::id()));
     let (initiator, target) = (settings.open().unwrap(), settings.open().unwrap());
-    let region = target.allocate(8192, Access::all()).unwrap();
+    let region = target.allocate(8192, Access::VOLATILE).unwrap();
     let remote = initiator.connect(&region.descriptor()).unwrap();
     let buffer = initiator.allocate(8192, Access::NONE).unwrap();
     let operations = [

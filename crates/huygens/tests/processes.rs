@@ -86,7 +86,7 @@ impl Child {
         once_asked: impl FnOnce(&mut UnixStream),
     ) -> (Self, RegionDescriptor) {
         let mut child = Self::fork(|socket| {
-            let region = settings.open().unwrap().allocate(bytes, Access::all()).unwrap();
+            let region = settings.open().unwrap().allocate(bytes, Access::VOLATILE).unwrap();
             writeln!(socket, "{}", region.descriptor()).unwrap();
             if socket.read(&mut [0]).unwrap() == 1 {
                 once_asked(socket);
@@ -155,7 +155,7 @@ fn socket_name(region: &RegionDescriptor) -> Option<String> {
 
 fn a_fork_does_no_harm(settings: &DomainBuilder) {
     let (initiator, target) = (settings.open().unwrap(), settings.open().unwrap());
-    let region = target.allocate(1 << 20, Access::all()).unwrap();
+    let region = target.allocate(1 << 20, Access::VOLATILE).unwrap();
     let descriptor = region.descriptor();
     let remote = initiator.connect(&descriptor).unwrap();
     let buffer = initiator.allocate(1 << 19, Access::NONE).unwrap();
@@ -176,8 +176,8 @@ fn a_fork_does_no_harm(settings: &DomainBuilder) {
                 endpoint.prepare_to_sleep().unwrap_err(),
                 initiator.endpoint().unwrap_err(),
                 initiator.connect(&descriptor).unwrap_err(),
-                target.allocate(8, Access::all()).unwrap_err(),
-                target.register([0], Access::all()).unwrap_err(),
+                target.allocate(8, Access::VOLATILE).unwrap_err(),
+                target.register([0], Access::VOLATILE).unwrap_err(),
                 target.progress().unwrap_err(),
                 target.telemetry().unwrap_err(),
                 region.write(0, &[1]).unwrap_err(),
@@ -274,7 +274,7 @@ fn opening_and_closing_leaves_nothing_behind(settings: &DomainBuilder) {
     let before = resources();
     for _ in 0..50 {
         let (initiator, target) = (settings.open().unwrap(), settings.open().unwrap());
-        let region = target.allocate(8, Access::all()).unwrap();
+        let region = target.allocate(8, Access::VOLATILE).unwrap();
         let remote = initiator.connect(&region.descriptor()).unwrap();
         initiator.endpoint().unwrap().atomic_write(1, remote.at(0)).unwrap();
     }
@@ -283,7 +283,7 @@ fn opening_and_closing_leaves_nothing_behind(settings: &DomainBuilder) {
 
 /// The names of sockets keep users apart already, so the visitor goes straight to ours.
 fn another_user_cannot_join(settings: &DomainBuilder) {
-    let region = settings.open().unwrap().allocate(8, Access::all()).unwrap();
+    let region = settings.open().unwrap().allocate(8, Access::VOLATILE).unwrap();
     let address =
         UnixAddr::new_abstract(socket_name(&region.descriptor()).unwrap().as_bytes()).unwrap();
     for (user, is_thrown_out) in [(geteuid(), false), (NOBODY, true)] {

@@ -12,7 +12,7 @@ mod vectors;
 
 use std::sync::Arc;
 
-use huygens_bus::{Bar, Bus, BusError, ConfigSpace, Findings, ForkGuard, Iommu};
+use huygens_bus::{Bar, Bus, BusError, ConfigSpace, Findings, ForkGuard, HostStorage, Iommu};
 pub use vectors::Triggers;
 
 /// Makes a bus of `function`, which is dropped with the last part of it.
@@ -28,6 +28,7 @@ pub fn assemble<Function: Bar + ConfigSpace + Iommu + Triggers + 'static>(
         interrupts: Arc::new(vectors::Vectors::new(function.clone(), &fork_guard)?),
         scheduler: Arc::new(clock::RealTime::new()?),
         network: Arc::new(fabric::PhysicalFabric),
+        persistence: HostStorage::shared(&fork_guard),
         bar: function.clone(),
         config: function.clone(),
         iommu: function,

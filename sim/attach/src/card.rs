@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use huygens_bus::{
     Bar, Bus, BusAddress, BusError, Chore, ConfigSpace, DmaAccess, Findings, ForkGuard,
-    InterruptTarget, Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler,
+    HostStorage, InterruptTarget, Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler,
     TranslationServices, lock, try_lock,
 };
 use huygens_cassini::bar::{BarOffset, Window};
@@ -145,6 +145,7 @@ impl<W: Wiring, Runtime: Debug + Send + Sync + 'static> Card<W, Runtime> {
         Bus {
             fork_guard: card.slot.fork_guard.clone(),
             findings: Findings::default(),
+            persistence: HostStorage::shared(&card.slot.fork_guard),
             bar: card.clone(),
             config: card.clone(),
             iommu: card.clone(),

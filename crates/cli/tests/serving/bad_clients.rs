@@ -157,7 +157,7 @@ fn files_that_could_shrink_are_reached_by_messages_rings_and_all() {
     let (server, bus) = (site.serve(), site.bus());
     let bus = Bus { iommu: Arc::new(Unsealed(bus.iommu)), ..bus };
     let domain = huygens::Domain::builder().open_on(bus).unwrap();
-    let window = domain.allocate(4096, huygens::Access::all()).unwrap();
+    let window = domain.allocate(4096, huygens::Access::VOLATILE).unwrap();
     let remote = domain.connect(&window.descriptor()).unwrap();
     domain.endpoint().unwrap().atomic_write(3, remote.at(8)).unwrap();
     assert_eq!(window.load_u64(8).unwrap(), 3);

@@ -129,7 +129,7 @@ fn it_sees_the_nic_do_dma_and_interrupt() {
     let backend = Backend(Mutex::new(Client::new(&site.socket).unwrap()));
     let bus = huygens_vfio::assemble(backend, ForkGuard::new().unwrap()).unwrap();
     let domain = Domain::builder().open_on(bus).unwrap();
-    let [source, window] = [(); 2].map(|()| domain.allocate(10_000, Access::all()).unwrap());
+    let [source, window] = [(); 2].map(|()| domain.allocate(10_000, Access::VOLATILE).unwrap());
     let bytes: Vec<u8> = (0..10_000_usize).map(|index| (index % 251 + 1) as u8).collect();
     source.write(0, &bytes).unwrap();
     let remote = domain.connect(&window.descriptor()).unwrap();

@@ -95,7 +95,7 @@ fn after_a_client_is_killed_the_next_finds_a_reset_device() {
     drop(next);
 
     let domain = site.open(&site.device()).unwrap();
-    let window = domain.allocate(8, Access::all()).unwrap();
+    let window = domain.allocate(8, Access::VOLATILE).unwrap();
     let remote = peer.connect(&window.descriptor()).unwrap();
     peer.endpoint().unwrap().atomic_write(9, remote.at(0)).unwrap();
     assert_eq!(window.load_u64(0).unwrap(), 9);
@@ -106,12 +106,12 @@ fn a_dead_server_reads_as_all_ones() {
     let site = Site::new();
     let (mut server, bus) = (site.serve(), site.bus());
     let domain = huygens::Domain::builder().open_on(bus.clone()).unwrap();
-    let _region = domain.allocate(4096, Access::all()).unwrap();
+    let _region = domain.allocate(4096, Access::VOLATILE).unwrap();
     server.process.end_with(Signal::SIGKILL);
     bus.bar.write(management::SCRATCH.offset(), 1);
     assert_eq!(bus.bar.read(management::REVISION.offset()), u64::MAX);
     assert_eq!(bus.config.read_config(pci::VENDOR_ID).unwrap(), u16::MAX);
-    let error = domain.allocate(4096, Access::all()).unwrap_err();
+    let error = domain.allocate(4096, Access::VOLATILE).unwrap_err();
     assert!(error.to_string().contains("no longer answers"), "{error}");
 }
 
@@ -121,14 +121,14 @@ fn register_reads_and_dma_messages_do_not_block_each_other() {
     let site = Site::new();
     let _server = site.serve();
     let (domain, peer) = (site.open(&site.device()).unwrap(), site.open("sim").unwrap());
-    let window = domain.register(vec![0; 1 << 20], Access::all()).unwrap();
+    let window = domain.register(vec![0; 1 << 20], Access::VOLATILE).unwrap();
     let remote = peer.connect(&window.descriptor()).unwrap();
     let source = peer.register(vec![5; 1 << 20], Access::NONE).unwrap();
     let mut endpoint = peer.endpoint().unwrap();
     std::thread::scope(|scope| {
         let puts = scope.spawn(|| (0..8).try_for_each(|_| endpoint.put(&source, remote.at(0))));
         while !puts.is_finished() {
-            domain.register(vec![0; 64], Access::all()).unwrap().close().unwrap();
+            domain.register(vec![0; 64], Access::VOLATILE).unwrap().close().unwrap();
         }
         puts.join().unwrap().unwrap();
     });

@@ -18,7 +18,7 @@ fn heap_memory_can_be_source_sink_and_target(pair: &Pair) {
         let source = pair.initiator.register(bytes.clone(), Access::NONE).unwrap();
         let sink = pair.initiator.register(vec![0; length], Access::NONE).unwrap();
         let (window, remote) =
-            pair.connected(pair.target.register(vec![0; length], Access::all()).unwrap());
+            pair.connected(pair.target.register(vec![0; length], Access::VOLATILE).unwrap());
         let mut endpoint = pair.endpoint();
         endpoint.put(&source, remote.at(0)).unwrap();
         assert_holds(&window, &bytes);
@@ -28,7 +28,7 @@ fn heap_memory_can_be_source_sink_and_target(pair: &Pair) {
 }
 
 fn atomics_reach_heap_memory(pair: &Pair) {
-    let (window, remote) = pair.connected(pair.target.register([0; 32], Access::all()).unwrap());
+    let (window, remote) = pair.connected(pair.target.register([0; 32], Access::VOLATILE).unwrap());
     let (offset, mut endpoint) = (window.as_ptr().align_offset(8), pair.endpoint());
     endpoint.atomic_write(40, remote.at(offset as u64)).unwrap();
     assert_eq!(endpoint.fetch_atomic(Atomic::Sum(2_u64), remote.at(offset as u64)).unwrap(), 40);
@@ -37,7 +37,7 @@ fn atomics_reach_heap_memory(pair: &Pair) {
 }
 
 fn small_regions_that_share_a_page_stay_apart(pair: &Pair) {
-    let register = |_| pair.connected(pair.target.register([0; 24], Access::all()).unwrap());
+    let register = |_| pair.connected(pair.target.register([0; 24], Access::VOLATILE).unwrap());
     let (windows, mut endpoint) = ((0..16).map(register).collect::<Vec<_>>(), pair.endpoint());
     for (seed, (_, remote)) in windows.iter().enumerate() {
         endpoint.inject(&pattern(24, seed), remote.at(0)).unwrap();
@@ -64,10 +64,10 @@ fn the_nic_enforces_rights_and_bounds(pair: &Pair) {
     let (source, mut endpoint) = (pair.buffer(&pattern(64, 1)), pair.endpoint());
     for (access, offset, kind) in [
         (Access::REMOTE_READ, 0, ErrorKind::AccessDenied),
-        (Access::all(), 4096, ErrorKind::OutOfBounds),
+        (Access::VOLATILE, 4096, ErrorKind::OutOfBounds),
     ] {
         let window = pair.target.allocate(4096, access).unwrap();
-        let forged = window.descriptor().with_access(Access::all()).with_length(8192);
+        let forged = window.descriptor().with_access(Access::VOLATILE).with_length(8192);
         let remote = pair.initiator.connect(&forged).unwrap();
         let error = endpoint.put(&source, remote.at(offset)).unwrap_err();
         assert_eq!(error.kind(), kind);

@@ -107,7 +107,7 @@ impl Pair {
 
     /// A fresh region of the target's with every right, and the initiator's way to it.
     pub(crate) fn window(&self, bytes: usize) -> (Region, RemoteRegion) {
-        self.connected(self.target.allocate(bytes, Access::all()).unwrap())
+        self.connected(self.target.allocate(bytes, Access::VOLATILE).unwrap())
     }
 
     pub(crate) fn connected(&self, region: Region) -> (Region, RemoteRegion) {

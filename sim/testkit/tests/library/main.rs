@@ -13,7 +13,7 @@ mod regions;
 use huygens::{Access, Chip, Domain, DomainBuilder, Endpoint, Region, RemoteRegion};
 use huygens_sim_testkit::Cluster;
 
-const EVERY_RIGHT: Access = Access::all();
+const EVERY_RIGHT: Access = Access::VOLATILE;
 
 /// Two nodes, with an endpoint on one and a region on the other.
 struct Pair {
