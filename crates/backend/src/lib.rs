@@ -2,23 +2,31 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "sim")]
+mod simulator;
+
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use huygens_bus::{Bus, BusError};
+use huygens_cassini::Chip;
 use huygens_vfio::kernel::{self, KernelError, PciAddress};
 
 /// The variable that names the device where the caller does not.
 pub const DEVICE_VARIABLE: &str = "HUYGENS_DEVICE";
 /// The variable that names the local fabric where the caller does not.
 pub const FABRIC_VARIABLE: &str = "HUYGENS_FABRIC";
+/// The variable that names the JSON file to which findings go.
+pub const FINDINGS_VARIABLE: &str = "HUYGENS_FINDINGS";
+/// The variable that replaces `ulimit -l` for each strict device.
+pub const MEMLOCK_VARIABLE: &str = "HUYGENS_MEMLOCK";
 
 /// Prefixes that are set aside for backends that this version does not have.
 const RESERVED_PREFIXES: [&str; 2] = ["sim:", "cxi:"];
-const NAMES: &str = "sim, vfio:PCI-ADDRESS or vfio-user:SOCKET";
+const NAMES: &str = "sim, sim:strict, vfio:PCI-ADDRESS or vfio-user:SOCKET";
 const VFIO_PREFIX: &str = "vfio:";
 const VFIO_USER_PREFIX: &str = "vfio-user:";
 
@@ -29,6 +37,8 @@ pub enum DeviceName {
     /// `sim`: a simulated Cassini in this process, as fast as it can go.
     #[default]
     Simulator,
+    /// `sim:strict`: the same, made to find bugs in the program that uses it.
+    StrictSimulator,
     /// `vfio:PCI-ADDRESS`: a card that is bound to `vfio-pci`.
     Vfio(PciAddress),
     /// `vfio-user:SOCKET`: the device that a server offers on this Unix socket.
@@ -51,6 +61,14 @@ pub enum OpenError {
     /// The name came from [`DEVICE_VARIABLE`], and is no good.
     #[error("{DEVICE_VARIABLE}: {0}")]
     Variable(Box<Self>),
+    /// [`MEMLOCK_VARIABLE`] is no good.
+    #[error(
+        "{MEMLOCK_VARIABLE}: {0:?} is not a limit; give kibibytes, as for `ulimit -l`, or unlimited"
+    )]
+    BadLockLimit(String),
+    /// [`FINDINGS_VARIABLE`] is no good.
+    #[error("{FINDINGS_VARIABLE}: {0}")]
+    BadFindingsFile(BusError),
     /// The simulator was left out of this build.
     #[error("this build has no simulator; rebuild it with the cargo feature \"sim\"")]
     SimulatorNotBuilt,
@@ -79,6 +97,7 @@ impl FromStr for DeviceName {
     fn from_str(name: &str) -> Result<Self, OpenError> {
         match name.trim().to_ascii_lowercase().as_str() {
             "sim" => Ok(Self::Simulator),
+            "sim:strict" => Ok(Self::StrictSimulator),
             VFIO_USER_PREFIX => Err(OpenError::MissingSocket),
             other if other.starts_with(VFIO_USER_PREFIX) => {
                 Ok(Self::VfioUser(name.trim()[VFIO_USER_PREFIX.len()..].into()))
@@ -98,6 +117,7 @@ impl fmt::Display for DeviceName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Simulator => formatter.write_str("sim"),
+            Self::StrictSimulator => formatter.write_str("sim:strict"),
             Self::Vfio(address) => write!(formatter, "{VFIO_PREFIX}{address}"),
             Self::VfioUser(socket) => write!(formatter, "{VFIO_USER_PREFIX}{}", socket.display()),
         }
@@ -123,28 +143,36 @@ impl DeviceName {
     /// or else the user's default fabric.
     ///
     /// # Errors
-    /// If the backend is not built, or fails.
+    /// If the backend is not built or fails, or a variable is not valid.
     pub fn open(&self, fabric: Option<&OsStr>) -> Result<Bus, OpenError> {
+        self.open_simulating(Chip::Cassini1, fabric)
+    }
+
+    /// Like [`Self::open`], but a device that is simulated in this process is a `chip`.
+    ///
+    /// # Errors
+    /// As [`Self::open`].
+    #[cfg_attr(not(feature = "sim"), expect(unused_variables, reason = "nothing is simulated"))]
+    pub fn open_simulating(&self, chip: Chip, fabric: Option<&OsStr>) -> Result<Bus, OpenError> {
         let fabric = fabric.map(OsString::from).or_else(|| variable(FABRIC_VARIABLE));
-        match self {
-            Self::Simulator => open_simulator(&fabric.unwrap_or_default()),
-            Self::Vfio(address) => Ok(kernel::open(*address)?),
-            Self::VfioUser(socket) => Ok(huygens_vfio::user::open(socket)?),
+        let bus = match self {
+            #[cfg(not(feature = "sim"))]
+            Self::Simulator | Self::StrictSimulator => return Err(OpenError::SimulatorNotBuilt),
+            #[cfg(feature = "sim")]
+            Self::Simulator | Self::StrictSimulator => {
+                simulator::open(chip, &fabric.unwrap_or_default(), *self == Self::StrictSimulator)?
+            }
+            Self::Vfio(address) => kernel::open(*address)?,
+            Self::VfioUser(socket) => huygens_vfio::user::open(socket)?,
+        };
+        if let Some(path) = variable(FINDINGS_VARIABLE) {
+            bus.findings.copy_to_file(Path::new(&path)).map_err(OpenError::BadFindingsFile)?;
         }
+        Ok(bus)
     }
 }
 
 /// An empty variable counts as unset.
 fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
-}
-
-#[cfg(feature = "sim")]
-fn open_simulator(fabric: &OsStr) -> Result<Bus, OpenError> {
-    Ok(huygens_sim_attach::InProcess::on_fabric(fabric.as_encoded_bytes()).attach()?)
-}
-
-#[cfg(not(feature = "sim"))]
-fn open_simulator(_: &OsStr) -> Result<Bus, OpenError> {
-    Err(OpenError::SimulatorNotBuilt)
 }

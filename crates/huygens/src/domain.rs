@@ -34,7 +34,8 @@ pub enum Translation {
     /// it, up to 2 MiB at a time. Opening fails on Cassini 1.0.
     OnDemand,
     /// By this process's own addresses, which the NIC asks the IOMMU to translate and then caches
-    /// (PCIe ATS). Nothing is pinned. Opening fails on Cassini 1 and under VFIO.
+    /// (PCIe ATS). Nothing is pinned. Opening fails on Cassini 1 and under VFIO, so with this
+    /// `sim` and `sim:strict` are a Cassini 2.
     Ats,
 }
 
@@ -100,7 +101,9 @@ impl DomainBuilder {
     /// If a setting is not valid, or the device cannot be opened.
     pub fn open(&self) -> Result<Domain, Error> {
         let device = DeviceName::resolve(self.device.as_deref()).lift()?;
-        self.open_on(device.open(self.fabric.as_deref()).lift()?)
+        let chip =
+            if self.translation == Translation::Ats { Chip::Cassini2 } else { Chip::Cassini1 };
+        self.open_on(device.open_simulating(chip, self.fabric.as_deref()).lift()?)
     }
 
     /// Like [`Self::open`], on a seam of the caller's making, such as a test kit's. Nothing from

@@ -16,7 +16,7 @@ use huygens_cassini::bar::{BarOffset, Window};
 use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{AddressSpaceId, Chip, InterruptVector, NodeId};
-use huygens_sim_host::HostSystem;
+use huygens_sim_host::{Host, HostSystem};
 use huygens_sim_nic::Nic;
 
 /// How long the IOMMU waits for the completion of an ATS invalidation.
@@ -157,8 +157,11 @@ impl<W: Wiring, Runtime: Debug + Send + Sync + 'static> Card<W, Runtime> {
 }
 
 impl<W: Wiring, Runtime: Debug + Send + Sync> Bar for Card<W, Runtime> {
+    /// The answer travels behind the NIC's writes to memory, and so pushes them.
     fn read(&self, offset: BarOffset) -> u64 {
-        self.slot.enter().map_or(u64::MAX, |mut machine| machine.nic.read(offset))
+        let Ok(mut machine) = self.slot.enter() else { return u64::MAX };
+        machine.host.flush().ok();
+        machine.nic.read(offset)
     }
 
     fn write(&self, offset: BarOffset, value: u64) {

@@ -11,8 +11,8 @@ use std::thread;
 use std::time::Instant;
 
 use huygens_bus::{
-    BackgroundThread, Bus, BusError, EmptyPolls, Network, RandomSource, Route, Scheduler, Signal,
-    Timestamp, lock, try_lock,
+    BackgroundThread, Bus, BusError, EmptyPolls, Findings, Network, RandomSource, Route, Scheduler,
+    Signal, Timestamp, lock, try_lock,
 };
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
@@ -21,6 +21,7 @@ use huygens_sim_nic::Nic;
 
 use crate::card::{Card, Slot, Wiring};
 use crate::port::{LINGER, Port, TICK};
+use crate::temperament::{Prompt, Strict, Temperament};
 
 /// How to make a NIC in this process.
 #[derive(Clone, Debug)]
@@ -32,12 +33,14 @@ pub struct InProcess {
     pub fabric: FabricId,
     /// The NIC's address. `None` picks one that is free.
     pub node: Option<NodeId>,
+    /// The settings of strict mode. With none, the NIC is as fast as it can be.
+    pub strict: Option<Strict>,
 }
 
 impl InProcess {
     /// A Cassini 1 with any free address on the fabric of this name.
     pub fn on_fabric(name: &[u8]) -> Self {
-        Self { chip: Chip::Cassini1, fabric: FabricId::named(name), node: None }
+        Self { chip: Chip::Cassini1, fabric: FabricId::named(name), node: None, strict: None }
     }
 
     /// Powers the NIC on and plugs it in. It is unplugged when the last part of its bus is dropped.
@@ -46,6 +49,20 @@ impl InProcess {
     /// If the address is taken, or the process is out of descriptors, memory or threads.
     pub fn attach(&self) -> Result<Bus, BusError> {
         let random = RandomSource::new()?;
+        let Some(strict) = &self.strict else {
+            return self.attach_with(Prompt, DirectHost::default(), random);
+        };
+        let findings = Findings::default();
+        let (temperament, host) = strict.build(&findings, random.draw())?;
+        Ok(Bus { findings, ..self.attach_with(temperament, host, random)? })
+    }
+
+    fn attach_with<T: Temperament>(
+        &self,
+        temperament: T,
+        host: T::Host,
+        random: RandomSource,
+    ) -> Result<Bus, BusError> {
         let port = Port::join(self.fabric, self.node)?;
         let (node, watcher) = (port.node, port.cable.watcher());
         let shared = Arc::new(Shared {
@@ -56,8 +73,9 @@ impl InProcess {
             must_stop: AtomicBool::new(false),
             empty_polls: EmptyPolls::default(),
         });
-        let wiring = RealTime { port, shared: Arc::clone(&shared), is_thread_asleep: false };
-        let slot = Slot::new(self.chip, node, wiring, DirectHost::default())?;
+        let wiring =
+            RealTime { port, temperament, shared: Arc::clone(&shared), is_thread_asleep: false };
+        let slot = Slot::new(self.chip, node, wiring, host)?;
         let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
         let runtime = Runtime {
             thread: BackgroundThread::spawn("huygens-nic", &slot.fork_guard, move || {
@@ -93,14 +111,15 @@ impl Shared {
 }
 
 #[derive(Debug)]
-struct RealTime {
+struct RealTime<T> {
     port: Port,
+    temperament: T,
     shared: Arc<Shared>,
     /// The standby thread will not look again until it is woken.
     is_thread_asleep: bool,
 }
 
-impl RealTime {
+impl<T> RealTime<T> {
     #[cold]
     fn tick(&mut self, nic: &mut Nic) {
         self.port.tick(nic, self.shared.now());
@@ -112,12 +131,12 @@ impl RealTime {
     }
 }
 
-impl Wiring for RealTime {
-    type Host = DirectHost;
+impl<T: Temperament> Wiring for RealTime<T> {
+    type Host = T::Host;
 
     #[inline]
-    fn step(&mut self, nic: &mut Nic, host: &mut DirectHost) -> bool {
-        nic.step(host, &mut self.port.cable)
+    fn step(&mut self, nic: &mut Nic, host: &mut T::Host) -> bool {
+        self.temperament.step(nic, host, &mut self.port.cable, || self.shared.now())
     }
 
     #[inline]
@@ -135,13 +154,13 @@ impl Wiring for RealTime {
 }
 
 /// The thread that takes over when the application is not polling.
-struct Standby {
-    slot: Arc<Slot<RealTime>>,
+struct Standby<T: Temperament> {
+    slot: Arc<Slot<RealTime<T>>>,
     shared: Arc<Shared>,
     watcher: SocketWatcher,
 }
 
-impl Standby {
+impl<T: Temperament> Standby<T> {
     fn run(&self) {
         while !self.shared.must_stop.load(Relaxed) {
             if self.shared.is_polled.swap(false, Relaxed) {
@@ -198,6 +217,8 @@ impl Standby {
         if is_idle && machine.wiring.port.cable.prepare_to_sleep() {
             machine.wiring.is_thread_asleep = true;
             let until = machine.wiring.port.next_deadline(&machine.nic);
+            let held_until = machine.wiring.temperament.next_deadline(&machine.host);
+            let until = held_until.map_or(until, |held_until| held_until.min(until));
             drop(guard);
             self.watcher.wait(&self.shared.wake_up, self.shared.now().until(until));
             guard = lock(&self.slot.machine);
@@ -225,7 +246,7 @@ impl Drop for Runtime {
     }
 }
 
-impl Scheduler for Card<RealTime, Runtime> {
+impl<T: Temperament> Scheduler for Card<RealTime<T>, Runtime> {
     fn now(&self) -> Timestamp {
         self.runtime.shared.now()
     }
@@ -262,7 +283,7 @@ impl Scheduler for Card<RealTime, Runtime> {
     }
 }
 
-impl Network for Card<RealTime, Runtime> {
+impl<T: Temperament> Network for Card<RealTime<T>, Runtime> {
     fn node_id(&self) -> Option<NodeId> {
         Some(self.runtime.node)
     }

@@ -1,7 +1,8 @@
 //! Ways to plug a simulated NIC in. Each gives a [`Bus`](huygens_bus::Bus), which the driver
 //! cannot tell from a card's.
 //!
-//! - [`InProcess`]: in real time, cabled by shared memory to NICs in other processes.
+//! - [`InProcess`]: in real time, cabled by shared memory to NICs in other processes. It can be
+//!   [`Strict`].
 //! - [`VirtualFabric`]: many NICs in one thread on a virtual clock, where a seed fixes the run.
 //!
 //! [`QemuNic`] gives no bus: it is a PCI device in a guest, whose own kernel hands it to the driver.
@@ -14,12 +15,16 @@ mod hesitation;
 mod in_process;
 mod port;
 mod qemu;
+mod reordering;
 mod served;
+mod temperament;
 mod vfio_user;
 mod virtual_fabric;
 
+pub use huygens_sim_host::LockLimit;
 pub use in_process::InProcess;
 pub use qemu::QemuNic;
 pub use served::ServedNic;
+pub use temperament::Strict;
 pub use vfio_user::VfioUserServer;
 pub use virtual_fabric::VirtualFabric;

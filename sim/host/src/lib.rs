@@ -1,12 +1,11 @@
 //! What surrounds a simulated NIC: the far side of its PCIe link.
 
-#![forbid(unsafe_code)]
-
 mod address_spaces;
 mod agent;
 mod direct;
 mod iommu;
 mod posted;
+mod strict;
 mod system;
 
 pub use address_spaces::AddressSpaces;
@@ -16,6 +15,7 @@ use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
 pub use iommu::IommuModel;
 pub use posted::{Posted, PostedWrite, Posting, WriteTarget};
+pub use strict::{LockLimit, StrictHost};
 pub use system::HostSystem;
 
 /// Why a DMA did not happen.

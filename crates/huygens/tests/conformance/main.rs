@@ -35,8 +35,12 @@ use cases;
 
 const CASES: [&[Case]; 4] =
     [registration::CASES, transfers::CASES, atomics::CASES, interrupts::CASES];
-const MODES: [(&str, Translation); 2] =
-    [("page_tables", Translation::PageTables), ("pass_through", Translation::PassThrough)];
+const MODES: [(&str, Translation); 4] = [
+    ("page_tables", Translation::PageTables),
+    ("pass_through", Translation::PassThrough),
+    ("on_demand", Translation::OnDemand),
+    ("ats", Translation::Ats),
+];
 const DIRECTIONS: [(&str, Direction); 3] = [
     ("to_itself", Direction::ToItself),
     ("to_peer", Direction::ToPeer),
@@ -44,6 +48,12 @@ const DIRECTIONS: [(&str, Direction); 3] = [
 ];
 
 fn main() -> ExitCode {
+    // The cases need more than some hosts let an ordinary user lock.
+    #[expect(unsafe_code, reason = "sets a variable")]
+    // SAFETY: there is no other thread yet.
+    unsafe {
+        env::set_var("HUYGENS_MEMLOCK", "65536");
+    }
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let run = |rigs: Vec<Rig>| {
         libtest_mimic::run(&arguments, rigs.into_iter().flat_map(trials).collect()).exit_code()
@@ -53,9 +63,9 @@ fn main() -> ExitCode {
     match variable("HUYGENS_DEVICE").as_deref() {
         None => {
             let server = Server::start(&fabric);
-            run(vec![with_simulated_peer("sim"), with_simulated_peer(&server.device)])
+            run(["sim", "sim:strict", &server.device].map(with_simulated_peer).into())
         }
-        Some("sim") => run(vec![with_simulated_peer("sim")]),
+        Some(device @ ("sim" | "sim:strict")) => run(vec![with_simulated_peer(device)]),
         Some(device) => {
             run(vec![Rig::new(device, variable("HUYGENS_PEER_DEVICE").as_deref(), None)])
         }
@@ -68,13 +78,15 @@ fn variable(name: &str) -> Option<String> {
 
 fn trials(rig: Rig) -> Vec<Trial> {
     let (rig, mut trials) = (Arc::new(rig), Vec::new());
-    for (mode_name, mode) in MODES {
+    for (mode_name, mode) in MODES.into_iter().filter(|&(_, mode)| rig.offers(mode)) {
         let prefix = format!("{}::{mode_name}", rig.backend());
         for (direction_name, direction) in DIRECTIONS {
             for &(name, case) in CASES.into_iter().flatten() {
                 let (is_ignored, rig) = (!rig.can_go(direction), Arc::clone(&rig));
                 let trial = Trial::test(format!("{prefix}::{direction_name}::{name}"), move || {
-                    case(&rig.pair(mode, direction)?);
+                    let pair = rig.pair(mode, direction)?;
+                    case(&pair);
+                    assert_eq!([pair.initiator.findings()?, pair.target.findings()?].concat(), []);
                     Ok(())
                 });
                 trials.push(trial.with_ignored_flag(is_ignored));

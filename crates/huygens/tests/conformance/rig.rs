@@ -64,9 +64,18 @@ impl Rig {
         Self { device: opener(device), peer: peer.map(opener) }
     }
 
-    /// The device's name up to its colon.
+    /// The device's name without its address or socket.
     pub(crate) fn backend(&self) -> &str {
-        self.device.name.split(':').next().unwrap()
+        match self.device.name.as_str() {
+            "sim:strict" => "strict",
+            name => name.split(':').next().unwrap(),
+        }
+    }
+
+    /// Only a device that is simulated in this process has ATS.
+    pub(crate) fn offers(&self, mode: Translation) -> bool {
+        let mut sides = std::iter::once(&self.device).chain(&self.peer);
+        mode != Translation::Ats || sides.all(|side| side.name.starts_with("sim"))
     }
 
     pub(crate) fn can_go(&self, direction: Direction) -> bool {

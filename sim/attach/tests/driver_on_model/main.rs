@@ -17,6 +17,7 @@ mod paging;
 mod refusals;
 mod registers;
 mod rig;
+mod strict;
 mod taps;
 mod teardown;
 mod timeouts;
