@@ -24,6 +24,10 @@ impl Access {
     /// Every right that ordinary memory can give, which is all but [`Self::REMOTE_PERSIST`].
     pub const VOLATILE: Self = Self::all().difference(Self::REMOTE_PERSIST);
 
+    /// The rights that give a region an agent, which chains need.
+    pub(crate) const SERVED_BY_AGENT: Self =
+        Self::REMOTE_FLUSH.union(Self::REMOTE_PERSIST).union(Self::REMOTE_VERIFY);
+
     /// The rights as a program would write them.
     pub(crate) fn describe(self) -> String {
         let names: Vec<_> = self.iter_names().map(|(name, _)| name).collect();

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use huygens_bus::Route;
-use huygens_cassini::{NodeId, ProcessId};
+use huygens_cassini::{Destination, NodeId, PortalIndex, ProcessId};
+use huygens_driver::Device;
 
 use crate::Error;
 
@@ -33,7 +34,9 @@ impl Address {
     /// The address in a versioned form that is the same on every host. With it, a peer can reach
     /// the domain's [scalable](crate::RegionDescriptor::scalable) regions.
     pub fn to_bytes(&self) -> Vec<u8> {
-        [vec![FORMAT_VERSION], self.encode()].concat()
+        let mut bytes = vec![FORMAT_VERSION];
+        self.encode_into(&mut bytes);
+        bytes
     }
 
     /// The inverse of [`Self::to_bytes`].
@@ -51,16 +54,23 @@ impl Address {
         })
     }
 
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// Whether its values fit the hardware's fields, which would otherwise cut them short.
+    pub(crate) fn can_exist(&self) -> bool {
+        self.node.is_unicast() && Device::PROCESS_BITS.can_address(self.process, PortalIndex::ZERO)
+    }
+
+    /// How commands name one of its portals.
+    pub(crate) fn destination(&self, index: PortalIndex) -> Destination {
+        Destination::unicast(self.node, self.process, index, Device::PROCESS_BITS)
+    }
+
+    pub(crate) fn encode_into(&self, bytes: &mut Vec<u8>) {
         let route = self.route.as_bytes();
-        [
-            &self.node.get().to_le_bytes()[..],
-            &self.process.get().to_le_bytes(),
-            &self.incarnation.to_le_bytes(),
-            &[route.len() as u8],
-            route,
-        ]
-        .concat()
+        bytes.extend(self.node.get().to_le_bytes());
+        bytes.extend(self.process.get().to_le_bytes());
+        bytes.extend(self.incarnation.to_le_bytes());
+        bytes.push(route.len() as u8);
+        bytes.extend(route);
     }
 
     /// Takes an address off the front of `bytes`.

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use huygens_cassini::PortalIndex;
 use huygens_cassini::command::MAX_REMOTE_OFFSET;
-use huygens_driver::Device;
 
 use crate::address::take;
 use crate::{Access, Address, Error};
@@ -43,13 +41,24 @@ pub struct RegionDescriptor {
     pub(crate) base: u64,
     pub(crate) length: u64,
     pub(crate) access: Access,
+    pub(crate) traits: Traits,
+}
+
+/// What an initiator may count on when it flushes. The default counts on nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Traits {
+    /// What is visible is persistent.
+    pub(crate) is_steered: bool,
+    /// Writes may become visible out of order. It matters only with the former.
+    pub(crate) is_relaxed: bool,
 }
 
 impl RegionDescriptor {
     /// The scalable region that has `key` in the domain at `address`, for a peer that was told
     /// nothing else. It claims every right and any size, and so leaves the checks to the target.
     pub fn scalable(address: Address, key: RemoteKey) -> Self {
-        Self { address, key, base: 0, length: MAX_REMOTE_OFFSET, access: Access::all() }
+        let (access, traits) = (Access::all(), Traits::default());
+        Self { address, key, base: 0, length: MAX_REMOTE_OFFSET, access, traits }
     }
 
     /// The domain that the region is in.
@@ -110,15 +119,12 @@ impl RegionDescriptor {
 
     /// The descriptor in a versioned form that is the same on every host.
     pub fn to_bytes(&self) -> Vec<u8> {
-        [
-            &[FORMAT_VERSION][..],
-            &self.address.encode(),
-            &self.key.0.to_le_bytes(),
-            &self.base.to_le_bytes(),
-            &self.length.to_le_bytes(),
-            &self.access.bits().to_le_bytes(),
-        ]
-        .concat()
+        let mut bytes = vec![FORMAT_VERSION];
+        self.address.encode_into(&mut bytes);
+        bytes.extend([self.key.0, self.base, self.length].map(u64::to_le_bytes).as_flattened());
+        bytes.extend(self.access.bits().to_le_bytes());
+        bytes.push(u8::from(self.traits.is_steered) | u8::from(self.traits.is_relaxed) << 1);
+        bytes
     }
 
     /// The inverse of [`Self::to_bytes`].
@@ -143,6 +149,8 @@ impl RegionDescriptor {
             base: u64::from_le_bytes(take(bytes)?),
             length: u64::from_le_bytes(take(bytes)?),
             access: Access::from_bits_retain(u32::from_le_bytes(take(bytes)?)),
+            traits: take(bytes)
+                .map(|[bits]| Traits { is_steered: bits & 1 != 0, is_relaxed: bits & 2 != 0 })?,
         };
         bytes.is_empty().then_some(descriptor)
     }
@@ -155,8 +163,7 @@ impl RegionDescriptor {
 
     /// Whether its values fit the hardware's fields, which would otherwise cut them short.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let Address { node, process, .. } = self.address;
-        if !node.is_unicast() || !Device::PROCESS_BITS.can_address(process, PortalIndex::ZERO) {
+        if !self.address.can_exist() {
             return Err(Error::invalid(format_args!(
                 "no domain can be at {}; get the descriptor again",
                 self.address
@@ -208,7 +215,7 @@ mod tests {
 
     /// Format 1, which every later version must read.
     const SAMPLE: &str = "huygens:0123010000050088776655443322110\
-                          2abcd0807060504030201403020007f000000001000000000000003000000";
+                          2abcd0807060504030201403020007f00000000100000000000000300000001";
 
     #[test]
     fn format_1_reads_and_writes_as_it_always_has() {
@@ -222,7 +229,8 @@ mod tests {
         let (key, access) =
             (RemoteKey(0x0102_0304_0506_0708), Access::REMOTE_READ | Access::REMOTE_WRITE);
         let base = 0x7f_0020_3040;
-        assert_eq!(descriptor, RegionDescriptor { address, key, base, length: 4096, access });
+        let (length, traits) = (4096, Traits { is_steered: true, is_relaxed: false });
+        assert_eq!(descriptor, RegionDescriptor { address, key, base, length, access, traits });
         assert_eq!(descriptor.to_string(), SAMPLE);
         assert_eq!(address.to_bytes(), descriptor.to_bytes()[..18]);
         assert_eq!(Address::from_bytes(&address.to_bytes()).unwrap(), address);

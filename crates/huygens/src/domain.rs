@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use huygens_backend::DeviceName;
@@ -11,6 +11,7 @@ use huygens_cassini::csr::telemetry;
 use huygens_cassini::{Chip, ProcessId, VirtualNetworkId};
 use huygens_driver::{AddressContext, CommunicationProfile, Device, DeviceOptions, ResourceGroup};
 
+use crate::agent::Agent;
 use crate::error::Lift;
 use crate::exposure::RegionPortal;
 use crate::{Address, Error};
@@ -57,10 +58,13 @@ pub struct Domain(pub(crate) Arc<Shared>);
 
 #[derive(Debug)]
 pub(crate) struct Shared {
+    /// Started when first needed.
+    pub(crate) agent: Mutex<Option<Arc<Agent>>>,
     pub(crate) portal: Arc<RegionPortal>,
     pub(crate) context: AddressContext,
     pub(crate) profile: CommunicationProfile,
     pub(crate) group: ResourceGroup,
+    pub(crate) network: VirtualNetworkId,
     pub(crate) address: Address,
     pub(crate) peer_timeout: Duration,
     pub(crate) bus: Bus,
@@ -136,7 +140,9 @@ impl DomainBuilder {
             profile: group.create_profile(network).lift()?,
             portal: RegionPortal::open(&group, network, PROCESS)?,
             address: Address { node, process: PROCESS, incarnation: bus.scheduler.random(), route },
+            agent: Mutex::new(None),
             group,
+            network,
             peer_timeout,
             bus,
         })))

@@ -22,6 +22,13 @@ pub enum ErrorKind {
     OutOfBounds,
     /// An atomic's target is not aligned to its size.
     Misaligned,
+    /// The stored bytes do not have the digest that was expected.
+    Mismatch,
+    /// A disk or persistent memory failed, here or at the peer. What was to become persistent may
+    /// or may not have.
+    Storage,
+    /// A file that should hold a log has been changed or cut short.
+    Damaged,
     /// The peer did not answer, or cannot be reached from here. An operation that fails like this
     /// may have taken effect, or may yet.
     Unreachable,

@@ -17,6 +17,7 @@ use huygens_driver::{
     Device, EventQueueOptions, Portal, PortalBinding, PortalOptions, ResourceGroup,
 };
 
+use crate::agent::{Agent, Attachment, Subject};
 use crate::error::Lift;
 use crate::registration::Placement;
 use crate::{Access, Error, ErrorKind, RegionDescriptor, RemoteKey};
@@ -52,7 +53,7 @@ struct Control {
 #[derive(Debug)]
 pub(crate) struct Exposure {
     /// Taken before the portal's lock, and held until the NIC has confirmed a revocation.
-    buffer: Mutex<Option<BufferId>>,
+    entries: Mutex<Option<(BufferId, Option<Attachment>)>>,
     key: RemoteKey,
     portal: Arc<RegionPortal>,
 }
@@ -92,12 +93,14 @@ impl RegionPortal {
         Ok(this)
     }
 
+    /// With a `service`, that agent takes chains for the region too.
     pub(crate) fn expose(
         self: &Arc<Self>,
         placement: &Placement,
         descriptor: &RegionDescriptor,
+        service: Option<(Arc<Agent>, Subject)>,
     ) -> Result<Exposure, Error> {
-        let RegionDescriptor { key, length, access, .. } = *descriptor;
+        let RegionDescriptor { key, length, access, traits, .. } = *descriptor;
         let mut control = lock(&self.control);
         if control.keys.contains(&key) {
             let message =
@@ -105,7 +108,6 @@ impl RegionPortal {
             return Err(Error::new(ErrorKind::KeyInUse, message));
         }
         let buffer = control.take_buffer()?;
-        // Relaxed ordering stays off, so that one peer's writes land in order.
         let append = (self.command(TargetOpcode::APPEND, buffer))
             .with_lac(placement.mapping.context().local_id())
             .with_start(placement.address())
@@ -114,6 +116,8 @@ impl RegionPortal {
             .with_match_id(MatchId::ANY)
             .with_op_put(access.contains(Access::REMOTE_WRITE))
             .with_op_get(access.contains(Access::REMOTE_READ))
+            .with_unrestricted_body_ro(traits.is_relaxed)
+            .with_unrestricted_end_ro(traits.is_relaxed)
             .with_event_comm_disable(true);
         let appended = self.execute(&mut control, "expose a region", |ring| ring.push_list(append));
         // With no answer the entry may exist, so neither its handle nor its key is reused.
@@ -122,11 +126,16 @@ impl RegionPortal {
         } else {
             control.keys.insert(key);
         }
-        appended.map(|()| Exposure {
-            buffer: Mutex::new(Some(buffer)),
-            key,
-            portal: Arc::clone(self),
-        })
+        drop(control);
+        appended?;
+        let (attachment, attached) =
+            match service.map(|(agent, subject)| agent.attach(append, subject)).transpose() {
+                Ok(attachment) => (attachment, Ok(())),
+                Err(error) => (None, Err(error)),
+            };
+        let entries = Mutex::new(Some((buffer, attachment)));
+        let exposure = Exposure { entries, key, portal: Arc::clone(self) };
+        attached.inspect_err(|_| drop(exposure.revoke())).map(|()| exposure)
     }
 
     fn command(&self, opcode: TargetOpcode, buffer: BufferId) -> ListCommand {
@@ -198,13 +207,15 @@ impl Exposure {
     pub(crate) fn revoke(&self) -> Result<(), Error> {
         let portal = &self.portal;
         portal.device.bus().fork_guard.check().lift()?;
-        let mut linked = lock(&self.buffer);
-        let Some(buffer) = linked.take() else { return Ok(()) };
+        let mut linked = lock(&self.entries);
+        let Some((buffer, attachment)) = linked.take() else { return Ok(()) };
+        let withdrawn = attachment.map_or(Ok(()), Attachment::withdraw);
         let mut control = lock(&portal.control);
         let unlink = portal.command(TargetOpcode::UNLINK, buffer);
         portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
         let cancelled = portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer);
         cancelled.inspect_err(|_| portal.device.stop_reuse()).lift()?;
+        withdrawn?;
         control.free_buffers.push(buffer);
         control.keys.remove(&self.key);
         control.discard_events();

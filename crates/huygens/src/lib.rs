@@ -12,19 +12,25 @@
 //! and take its [`Completion`] by [polling](Endpoint::poll), by [waiting](Endpoint::wait), or from
 //! an event loop through a [descriptor](Endpoint::wait_descriptor).
 //!
+//! A write can be made to outlast a power cut, if its region is [`PersistentMemory`]. A
+//! [chain](Operation::chain) writes, persists, verifies and publishes in one round trip.
+//!
 //! After a `fork`, the child's inherited objects return [`ErrorKind::Forked`], and dropping them
 //! does nothing to the parent. The child can open a domain of its own.
 
 mod access;
 mod address;
+mod agent;
 mod atomic;
 mod descriptor;
+mod digest;
 mod domain;
 mod endpoint;
 mod error;
 mod exposure;
 mod operation;
 mod peer_memory;
+mod persistent;
 mod region;
 mod registration;
 mod remote;
@@ -34,14 +40,17 @@ pub use access::Access;
 pub use address::Address;
 pub use atomic::{Atomic, AtomicValue, Comparison, Complex};
 pub use descriptor::{RegionDescriptor, RemoteKey};
+pub use digest::{Algorithm, Digest, Hasher};
 pub use domain::{Domain, DomainBuilder, Translation};
 pub use endpoint::{Completion, Endpoint, OperationId};
 pub use error::{Error, ErrorKind, Limit};
+pub use huygens_bus::Platform;
 pub use huygens_bus::{Finding, FindingKind};
 pub use huygens_cassini::{Chip, NodeId, ReturnCode};
 pub use huygens_vfio::discovery::{Cpu, CpuSet, IommuGroup, Nic, NumaNode, PciAddress, PcieLink};
-pub use operation::Operation;
+pub use operation::{Level, Operation};
 pub use peer_memory::{PeerMemory, Revoker};
+pub use persistent::PersistentMemory;
 pub use region::{Region, Slice};
 pub use registration::Registration;
 pub use remote::{RemotePlace, RemoteRange, RemoteRegion};

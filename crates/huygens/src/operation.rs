@@ -2,22 +2,41 @@
 
 use crate::atomic::RawAtomic;
 use crate::region::Span;
-use crate::{Access, Atomic, AtomicValue, Comparison, RemotePlace, RemoteRange, Slice};
+use crate::{
+    Access, Algorithm, Atomic, AtomicValue, Comparison, Digest, RemotePlace, RemoteRange,
+    RemoteRegion, Slice,
+};
 
 /// One operation on a peer's region, for [`Endpoint::post`](crate::Endpoint::post).
 ///
 /// From one endpoint to one domain, writes land in the order posted (puts, injects, atomic writes
 /// and atomics that do not fetch), and so are reads served (gets and fetching atomics). A read
 /// and a write are ordered only by a [fence](crate::Endpoint::fence), or by waiting. An operation
-/// that fails cancels nothing that follows it.
+/// that fails cancels nothing that follows it, except within a [chain](Self::chain).
 #[derive(Clone, Copy, Debug)]
 #[must_use = "an operation does nothing until it is posted"]
 pub struct Operation<'memory> {
     pub(crate) work: Work<'memory>,
     pub(crate) place: RemotePlace<'memory>,
     pub(crate) context: u64,
-    pub(crate) until_visible: bool,
+    pub(crate) level: Level,
     pub(crate) is_quiet: bool,
+}
+
+/// How far a write has come when it completes. Each level includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Level {
+    /// Its source can be changed. If it then fails, a second completion with the same id says so.
+    Inject,
+    /// The target's NIC has it.
+    #[default]
+    Transmit,
+    /// The target's CPU can see it.
+    Delivery,
+    /// It will outlast a power cut. The region must give
+    /// [`REMOTE_PERSIST`](Access::REMOTE_PERSIST).
+    Commit,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +46,11 @@ pub(crate) enum Work<'memory> {
     Inject(&'memory [u8]),
     Atomic(RawAtomic),
     FetchAtomic(RawAtomic),
+    AtomicWrite(RawAtomic),
     Flush(Span),
+    Digest(Span, Algorithm),
+    Verify(Span, Digest),
+    Chain(&'memory [Operation<'memory>]),
 }
 
 /// What an operation is, as far as rights and error messages care.
@@ -38,12 +61,15 @@ pub(crate) enum Verb {
     Atomic,
     FetchAtomic,
     Flush,
+    Persist,
+    Verify,
+    Chain,
 }
 
 impl<'memory> Operation<'memory> {
     #[inline]
     fn new(work: Work<'memory>, place: RemotePlace<'memory>) -> Self {
-        Self { work, place, context: 0, until_visible: false, is_quiet: false }
+        Self { work, place, context: 0, level: Level::Transmit, is_quiet: false }
     }
 
     /// Copies `source`, of under 4 GiB, to `target`. The source must not change until the
@@ -84,24 +110,86 @@ impl<'memory> Operation<'memory> {
     #[inline]
     pub fn atomic_write(value: u64, target: RemotePlace<'memory>) -> Self {
         // Not a swap, which HPE's driver turns into a fetch-add on its NICs.
-        Self::atomic(
-            Atomic::CompareSwap { operand: value, comparison: Comparison::NotEqual, new: value },
-            target,
-        )
+        let swap =
+            Atomic::CompareSwap { operand: value, comparison: Comparison::NotEqual, new: value };
+        Self::new(Work::AtomicWrite(swap.into_raw()), target)
     }
 
     /// Completes once this endpoint's earlier successful writes to `range` are visible to the
     /// target's CPU. That does not make them persistent.
     pub fn flush(range: impl Into<RemoteRange<'memory>>) -> Self {
-        let RemoteRange { region, span } = range.into();
-        Self::new(Work::Flush(span), region.at(span.start)).until_visible()
+        Self::on_range(range.into(), Work::Flush)
     }
 
-    /// Makes a write complete only when the target's CPU can see it. Otherwise it completes when
-    /// the target's NIC has it. A fetching atomic cannot do this: flush after it.
+    /// Completes once this endpoint's earlier successful writes to `range` are persistent.
+    pub fn persist(range: impl Into<RemoteRange<'memory>>) -> Self {
+        Self::flush(range).until(Level::Commit)
+    }
+
+    /// Brings back in the [completion](crate::Completion::digest) the digest of `range` as it is
+    /// stored, after this endpoint's earlier writes. A file holds only what has been persisted.
+    pub fn digest(range: impl Into<RemoteRange<'memory>>, algorithm: Algorithm) -> Self {
+        Self::on_range(range.into(), |span| Work::Digest(span, algorithm))
+    }
+
+    /// Like [`Self::digest`], but fails with [`Mismatch`](crate::ErrorKind::Mismatch) unless the
+    /// digest is the one expected.
+    pub fn verify(range: impl Into<RemoteRange<'memory>>, expected: Digest) -> Self {
+        Self::on_range(range.into(), |span| Work::Verify(span, expected))
+    }
+
+    fn on_range(range: RemoteRange<'memory>, work: impl FnOnce(Span) -> Work<'memory>) -> Self {
+        Self::new(work(range.span), range.region.at(range.span.start))
+    }
+
+    /// Runs `steps` on `region` in one round trip, with one completion. First come up to 64 puts,
+    /// injects and atomics that do not fetch. Then come up to 8 flushes, verifies and atomic writes,
+    /// each of which happens only if every step before it has succeeded and is visible. A step
+    /// [until](Self::until) commit counts as a flush too.
+    ///
+    /// The region must give one of the rights to flush, persist or verify. An endpoint's chains on
+    /// one region make their atomic writes in the order posted, but the failure of one chain does
+    /// not stop the next. Operations posted later can pass a chain's steps, unless they are
+    /// flushes, or follow a [fence](crate::Endpoint::fence).
+    ///
+    /// ```
+    /// use huygens::{Access, Algorithm, Domain, Operation};
+    ///
+    /// # let directory = tempfile::tempdir().unwrap();
+    /// # let path = directory.path().join("notes");
+    /// let domain = Domain::open()?;
+    /// let region = domain.register_persistent(&domain.create_persistent(&path, 4096)?, Access::all())?;
+    /// let remote = domain.connect(&region.descriptor())?;
+    ///
+    /// // After any crash, the length at offset 0 announces only bytes that are there.
+    /// let (text, place) = (b"durable", remote.range(8..15));
+    /// let steps = [
+    ///     Operation::inject(text, remote.at(8)),
+    ///     Operation::persist(place),
+    ///     Operation::verify(place, Algorithm::Crc32c.digest(text)),
+    ///     Operation::atomic_write(7, remote.at(0)),
+    ///     Operation::persist(remote.range(..8)),
+    /// ];
+    /// domain.endpoint()?.run(Operation::chain(&remote, &steps))?;
+    /// assert!(std::fs::read(&path).unwrap().starts_with(b"\x07\0\0\0\0\0\0\0durable"));
+    /// # Ok::<(), huygens::Error>(())
+    /// ```
+    pub fn chain(region: &'memory RemoteRegion, steps: &'memory [Self]) -> Self {
+        Self::new(Work::Chain(steps), region.at(0))
+    }
+
+    /// Sets how far a write must come before it completes. A flush is always until delivery at
+    /// least. Other operations have no levels, and refuse those that would promise more than they
+    /// do: commit, and for a fetching atomic delivery too. Flush after them.
+    #[inline]
+    pub fn until(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    /// Short for [`Self::until`] with [`Level::Delivery`].
     #[inline]
     pub fn until_visible(self) -> Self {
-        Self { until_visible: true, ..self }
+        self.until(Level::Delivery)
     }
 
     /// Gives a completion only if the operation fails.
@@ -115,17 +203,27 @@ impl<'memory> Operation<'memory> {
     pub fn with_context(self, context: u64) -> Self {
         Self { context, ..self }
     }
-}
 
-impl Work<'_> {
+    /// The remote bytes that it concerns, if it moves `length` of them.
+    #[inline]
+    pub(crate) fn span(&self, length: u64) -> Span {
+        match self.work {
+            Work::Flush(span) | Work::Digest(span, _) | Work::Verify(span, _) => span,
+            _ => Span::new(self.place.offset, length),
+        }
+    }
+
     #[inline]
     pub(crate) fn verb(&self) -> Verb {
-        match self {
-            Self::Put(_) | Self::Inject(_) => Verb::Put,
-            Self::Get(_) => Verb::Get,
-            Self::Atomic(_) => Verb::Atomic,
-            Self::FetchAtomic(_) => Verb::FetchAtomic,
-            Self::Flush(_) => Verb::Flush,
+        match self.work {
+            Work::Put(_) | Work::Inject(_) => Verb::Put,
+            Work::Get(_) => Verb::Get,
+            Work::Atomic(_) | Work::AtomicWrite(_) => Verb::Atomic,
+            Work::FetchAtomic(_) => Verb::FetchAtomic,
+            Work::Flush(_) if self.level == Level::Commit => Verb::Persist,
+            Work::Flush(_) => Verb::Flush,
+            Work::Digest(..) | Work::Verify(..) => Verb::Verify,
+            Work::Chain(_) => Verb::Chain,
         }
     }
 }
@@ -138,7 +236,20 @@ impl Verb {
             Self::Get => Access::REMOTE_READ,
             Self::FetchAtomic => Access::REMOTE_READ | Access::REMOTE_WRITE,
             Self::Flush => Access::REMOTE_WRITE | Access::REMOTE_FLUSH,
+            Self::Persist => Access::REMOTE_WRITE | Access::REMOTE_PERSIST,
+            Self::Verify => Access::REMOTE_VERIFY,
+            Self::Chain => Access::NONE,
         }
+    }
+
+    #[inline]
+    pub(crate) fn writes(self) -> bool {
+        matches!(self, Self::Put | Self::Atomic | Self::FetchAtomic)
+    }
+
+    #[inline]
+    pub(crate) fn flushes(self) -> bool {
+        matches!(self, Self::Flush | Self::Persist)
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -148,6 +259,9 @@ impl Verb {
             Self::Atomic => "atomic",
             Self::FetchAtomic => "fetching atomic",
             Self::Flush => "flush",
+            Self::Persist => "persistent flush",
+            Self::Verify => "verify",
+            Self::Chain => "chain",
         }
     }
 }

@@ -41,7 +41,7 @@ pub struct Slice<'region> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub(crate) start: u64,
-    end: u64,
+    pub(crate) end: u64,
 }
 
 impl Span {
@@ -63,6 +63,10 @@ impl Span {
             Bound::Unbounded => region_length,
         };
         Self { start, end }
+    }
+
+    pub(crate) fn covers(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
     }
 
     /// Its length, if it lies within a `which` region of `region_length` bytes.
@@ -149,7 +153,8 @@ impl Region {
     }
 
     /// Loads 8 bytes indivisibly. Seeing the value of a peer's atomic write also makes that
-    /// endpoint's earlier successful writes to this domain visible.
+    /// endpoint's earlier successful writes to this domain visible, unless their ordering is
+    /// [relaxed](crate::Registration::relaxed_ordering).
     ///
     /// # Errors
     /// As [`Self::read`], and if they are not aligned.

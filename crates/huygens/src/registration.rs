@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use huygens_bus::{Caller, DmaAccess, Label, Memory};
+use huygens_bus::{Caller, DmaAccess, Label, Memory, Platform, Signal};
 use huygens_driver::Mapping;
 
+use crate::agent::Subject;
+use crate::descriptor::Traits;
 use crate::error::Lift;
-use crate::{Access, Domain, Error, Region, RegionDescriptor, RemoteKey};
+use crate::{Access, Domain, Error, PersistentMemory, Region, RegionDescriptor, RemoteKey};
 
 /// How memory is to be registered. An [`Access`] converts to one with only rights.
 ///
@@ -37,6 +39,11 @@ pub struct Registration {
     is_read_only: bool,
     name: Cow<'static, str>,
     caller: Option<String>,
+    is_relaxed: bool,
+    /// What the memory is part of, if it is persistent.
+    pub(crate) storage: Option<PersistentMemory>,
+    /// Raised whenever a chain's atomic write has been made.
+    pub(crate) watcher: Option<Arc<Signal>>,
 }
 
 impl Registration {
@@ -55,6 +62,12 @@ impl Registration {
     /// read-only needs. The region can be the source of puts and of peers' gets.
     pub fn read_only(self) -> Self {
         Self { is_read_only: true, ..self }
+    }
+
+    /// Lets peers' puts become visible in any order, which is faster on some hosts. Only a flush
+    /// then orders a put before a later write. A [chain](crate::Operation::chain) has one built in.
+    pub fn relaxed_ordering(self) -> Self {
+        Self { is_relaxed: true, ..self }
     }
 
     /// What [findings](Domain::findings) call the region.
@@ -80,7 +93,17 @@ impl Registration {
                 "a read-only region cannot give REMOTE_WRITE; leave out one or the other",
             ));
         }
+        if self.access.contains(Access::REMOTE_PERSIST) && self.storage.is_none() {
+            return Err(Error::invalid(
+                "ordinary memory cannot give REMOTE_PERSIST; register a file or device DAX with register_persistent",
+            ));
+        }
         Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        let platform = self.storage.as_ref().map(PersistentMemory::platform);
+        Traits { is_steered: platform == Some(Platform::Steered), is_relaxed: self.is_relaxed }
     }
 
     pub(crate) fn dma_access(&self) -> DmaAccess {
@@ -183,9 +206,19 @@ impl Domain {
             None => (RemoteKey::unguessable(self.0.bus.scheduler.random()), virtual_address),
         };
         let (address, length) = (self.address(), placement.memory.len() as u64);
-        let descriptor = RegionDescriptor { address, key, base, length, access: how.access };
-        let exposure = (!how.access.is_empty())
-            .then(|| self.0.portal.expose(&placement, &descriptor))
+        let (access, traits) = (how.access, how.traits());
+        let descriptor = RegionDescriptor { address, key, base, length, access, traits };
+        let service = if access.intersects(Access::SERVED_BY_AGENT) {
+            let (storage, watcher) = (how.storage.clone(), how.watcher.clone());
+            Some((
+                self.agent()?,
+                Subject { memory: placement.memory.clone(), storage, access, watcher },
+            ))
+        } else {
+            None
+        };
+        let exposure = (!access.is_empty())
+            .then(|| self.0.portal.expose(&placement, &descriptor, service))
             .transpose()?;
         Ok(Region::new(self, placement, descriptor, exposure, how.dma_access()))
     }

@@ -2,9 +2,10 @@
 
 use std::ops::RangeBounds;
 
-use huygens_cassini::Destination;
+use huygens_cassini::{Destination, NodeId, PortalIndex, ProcessId};
 use huygens_driver::Device;
 
+use crate::descriptor::Traits;
 use crate::error::Lift;
 use crate::exposure::{READ_INDEX, WRITE_INDEX};
 use crate::region::Span;
@@ -15,10 +16,12 @@ use crate::{Access, Domain, Error, ErrorKind, RegionDescriptor};
 pub struct RemoteRegion {
     pub(crate) writes: Destination,
     pub(crate) reads: Destination,
+    process: ProcessId,
     pub(crate) match_bits: u64,
     base: u64,
     pub(crate) length: u64,
     pub(crate) access: Access,
+    pub(crate) traits: Traits,
     /// The incarnation of the domain that connected.
     pub(crate) connected_by: u64,
 }
@@ -30,7 +33,7 @@ pub struct RemotePlace<'region> {
     pub(crate) offset: u64,
 }
 
-/// Part of a [`RemoteRegion`], to be flushed. `&RemoteRegion` converts to all of it.
+/// Part of a [`RemoteRegion`], to be flushed or verified. `&RemoteRegion` converts to all of it.
 #[derive(Clone, Copy, Debug)]
 pub struct RemoteRange<'region> {
     pub(crate) region: &'region RemoteRegion,
@@ -46,19 +49,18 @@ impl Domain {
     pub fn connect(&self, descriptor: &RegionDescriptor) -> Result<RemoteRegion, Error> {
         self.check_process()?;
         descriptor.check()?;
-        let RegionDescriptor { address, base, length, access, .. } = *descriptor;
+        let RegionDescriptor { address, base, length, access, traits, .. } = *descriptor;
         self.0.bus.network.connect(address.node, &address.route).lift()?;
-        let at = |index| {
-            Destination::unicast(address.node, address.process, index, Device::PROCESS_BITS)
-        };
         let connected_by = self.0.address.incarnation;
         Ok(RemoteRegion {
-            writes: at(WRITE_INDEX),
-            reads: at(READ_INDEX),
+            writes: address.destination(WRITE_INDEX),
+            reads: address.destination(READ_INDEX),
+            process: address.process,
             match_bits: descriptor.match_bits(),
             base,
             length,
             access,
+            traits,
             connected_by,
         })
     }
@@ -100,6 +102,21 @@ impl RemoteRegion {
             self.length,
         );
         RemoteRange { region: self, span }
+    }
+
+    #[inline]
+    pub(crate) fn node(&self) -> NodeId {
+        self.writes.address.node()
+    }
+
+    /// The same for every connection to one region, and for no other region.
+    pub(crate) fn identity(&self) -> (u64, NodeId) {
+        (self.match_bits, self.node())
+    }
+
+    /// How commands name a portal of its domain.
+    pub(crate) fn destination(&self, index: PortalIndex) -> Destination {
+        Destination::unicast(self.node(), self.process, index, Device::PROCESS_BITS)
     }
 }
 

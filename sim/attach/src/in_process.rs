@@ -196,7 +196,12 @@ impl<T: Temperament> Standby<T> {
             }
             let worked = self.slot.step(machine);
             drop(guard);
-            if self.slot.run_chores() | worked {
+            let ran_chores = self.slot.run_chores();
+            if ran_chores {
+                // Their use of the NIC was this thread's own. A poller will say so again.
+                self.shared.is_polled.store(false, Relaxed);
+            }
+            if ran_chores || worked {
                 last_work = now;
             } else if now - last_work < LINGER {
                 thread::yield_now();

@@ -180,7 +180,7 @@ impl CommandRing {
     }
 
     #[inline]
-    fn has_room(&mut self, halves: u32) -> bool {
+    pub(super) fn has_room(&mut self, halves: u32) -> bool {
         if self.free_halves() < halves {
             let read = 2 * u32::from(self.status().rd_ptr());
             // A pointer outside the ring is a broken device's, and frees nothing.

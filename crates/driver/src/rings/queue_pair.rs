@@ -43,6 +43,21 @@ impl QueuePair {
         &mut self.events
     }
 
+    /// Whether this many submissions, with this many 64-byte slots between them, are sure to fit.
+    pub fn has_room(&mut self, submissions: usize, slots: usize) -> bool {
+        self.has_room_for_events(submissions) && self.commands.has_room(2 * slots as u32)
+    }
+
+    #[inline]
+    fn has_room_for_events(&mut self, submissions: usize) -> bool {
+        let needed = (self.outstanding + submissions) * Self::BLOCKS_PER_SUBMISSION;
+        let has_room = |events: &EventRing| needed + events.unacknowledged() <= events.capacity();
+        has_room(&self.events) || {
+            self.events.acknowledge();
+            has_room(&self.events)
+        }
+    }
+
     /// Reserves room for the events, lets `push` add the commands, and launches them.
     ///
     /// # Errors
@@ -52,13 +67,8 @@ impl QueuePair {
         &mut self,
         push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
     ) -> Result<(), PushError> {
-        let needed = (self.outstanding + 1) * Self::BLOCKS_PER_SUBMISSION;
-        let has_room = |events: &EventRing| needed + events.unacknowledged() <= events.capacity();
-        if !has_room(&self.events) {
-            self.events.acknowledge();
-            if !has_room(&self.events) {
-                return Err(PushError::Full);
-            }
+        if !self.has_room_for_events(1) {
+            return Err(PushError::Full);
         }
         let pushed = push(&mut self.commands);
         self.outstanding += usize::from(pushed.is_ok());

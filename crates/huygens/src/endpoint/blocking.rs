@@ -3,8 +3,11 @@
 
 #![expect(clippy::missing_errors_doc, reason = "`Endpoint::run` lists them for every method")]
 
-use super::{Completion, Endpoint};
-use crate::{Atomic, AtomicValue, Error, ErrorKind, Operation, RemotePlace, RemoteRange, Slice};
+use super::{Completion, Endpoint, OperationId};
+use crate::{
+    Algorithm, Atomic, AtomicValue, Digest, Error, ErrorKind, Operation, RemotePlace, RemoteRange,
+    Slice,
+};
 
 impl Endpoint {
     /// Posts an operation, waiting for room if need be, and waits for it to complete.
@@ -13,14 +16,7 @@ impl Endpoint {
     /// If the operation is not valid, or fails. After [`ErrorKind::TimedOut`] it may still be
     /// under way, and then has a completion like any posted one.
     pub fn run(&mut self, operation: Operation<'_>) -> Result<Completion, Error> {
-        let operation = Operation { is_quiet: false, ..operation };
-        let id = self.block_patiently(|endpoint| {
-            endpoint.collect()?;
-            match endpoint.submit(&operation) {
-                Err(error) if error.kind() == ErrorKind::QueueFull => Ok(None),
-                posted => posted.map(Some),
-            }
-        })?;
+        let id = self.post_patiently(&Operation { is_quiet: false, ..operation })?;
         let mut completion = self.block_patiently(|endpoint| {
             while let Some(completion) = endpoint.take_from_nic()? {
                 if completion.id == id {
@@ -31,6 +27,19 @@ impl Endpoint {
             Ok(None)
         })?;
         std::mem::replace(&mut completion.result, Ok(())).map(|()| completion)
+    }
+
+    pub(super) fn post_patiently(
+        &mut self,
+        operation: &Operation<'_>,
+    ) -> Result<OperationId, Error> {
+        self.block_patiently(|endpoint| {
+            endpoint.collect()?;
+            match endpoint.submit(operation) {
+                Err(error) if error.kind() == ErrorKind::QueueFull => Ok(None),
+                posted => posted.map(Some),
+            }
+        })
     }
 
     /// Copies `source` to `target`, and returns when the target's CPU can see it.
@@ -86,5 +95,32 @@ impl Endpoint {
     /// target's CPU. Those that failed say so in their own completions.
     pub fn flush<'region>(&mut self, range: impl Into<RemoteRange<'region>>) -> Result<(), Error> {
         self.run(Operation::flush(range)).map(drop)
+    }
+
+    /// Like [`Self::flush`], but returns when they are persistent.
+    pub fn persist<'region>(
+        &mut self,
+        range: impl Into<RemoteRange<'region>>,
+    ) -> Result<(), Error> {
+        self.run(Operation::persist(range)).map(drop)
+    }
+
+    /// The digest of `range` as it is stored.
+    pub fn digest<'region>(
+        &mut self,
+        range: impl Into<RemoteRange<'region>>,
+        algorithm: Algorithm,
+    ) -> Result<Digest, Error> {
+        let digest = self.run(Operation::digest(range, algorithm))?.digest();
+        digest.ok_or_else(|| Error::new(ErrorKind::Device, "the peer's agent sent no digest back"))
+    }
+
+    /// Fails with [`ErrorKind::Mismatch`] unless `range`, as it is stored, has this digest.
+    pub fn verify<'region>(
+        &mut self,
+        range: impl Into<RemoteRange<'region>>,
+        expected: Digest,
+    ) -> Result<(), Error> {
+        self.run(Operation::verify(range, expected)).map(drop)
     }
 }

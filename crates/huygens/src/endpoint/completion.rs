@@ -1,5 +1,6 @@
 //! Turning the NIC's events into completions.
 
+use std::fmt;
 use std::sync::Arc;
 
 use huygens_cassini::event::InitiatorShortEvent;
@@ -7,9 +8,10 @@ use huygens_cassini::{AtomicType, EventType, NodeId, ReturnCode};
 use huygens_driver::Mapping;
 
 use super::Endpoint;
+use crate::agent::message::Reason;
 use crate::error::Lift;
 use crate::operation::Verb;
-use crate::{AtomicValue, Error, ErrorKind};
+use crate::{AtomicValue, Digest, Error, ErrorKind};
 
 /// Where in a slot's part of the bounce buffer a fetched value goes. The operand comes first.
 pub(super) const FETCHED_OFFSET: usize = 16;
@@ -26,8 +28,12 @@ impl OperationId {
     }
 
     #[inline]
-    fn slot(self) -> u16 {
+    pub(super) fn slot(self) -> u16 {
         self.0 as u16
+    }
+
+    pub(super) fn sequence(self) -> u64 {
+        self.0 >> 16
     }
 }
 
@@ -42,15 +48,35 @@ pub struct Completion {
     pub context: u64,
     /// Whether it succeeded.
     pub result: Result<(), Error>,
-    fetched: Option<(AtomicType, [u8; 16])>,
+    pub(super) returned: Returned,
+}
+
+/// What a successful operation brought back.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Returned {
+    Nothing,
+    Fetched(AtomicType, [u8; 16]),
+    Digest(Digest),
 }
 
 impl Completion {
     /// The old value, if this was a successful fetching atomic on a `T`.
     #[inline]
     pub fn fetched<T: AtomicValue>(&self) -> Option<T> {
-        let (_, bytes) = self.fetched.filter(|&(fetched_type, _)| fetched_type == T::TYPE)?;
-        Some(T::from_bits(u128::from_le_bytes(bytes)))
+        match self.returned {
+            Returned::Fetched(fetched_type, bytes) if fetched_type == T::TYPE => {
+                Some(T::from_bits(u128::from_le_bytes(bytes)))
+            }
+            _ => None,
+        }
+    }
+
+    /// The digest that a successful operation computed, or the last one if it was a chain.
+    pub fn digest(&self) -> Option<Digest> {
+        match self.returned {
+            Returned::Digest(digest) => Some(digest),
+            _ => None,
+        }
     }
 }
 
@@ -60,6 +86,7 @@ pub(super) struct Pending {
     pub(super) id: OperationId,
     pub(super) context: u64,
     pub(super) is_quiet: bool,
+    pub(super) ends_when_sent: bool,
     pub(super) summary: Summary,
     pub(super) fetches: Option<AtomicType>,
     /// Keeps the local buffer mapped, whatever becomes of its region.
@@ -83,28 +110,47 @@ impl Endpoint {
             if self.is_armed {
                 self.disarm();
             }
-            // A SEND only ever comes ahead of a failure, whose answer follows.
-            let answer = event.initiator().filter(|event| event.event_type() != EventType::SEND);
-            if let Some(answer) = answer
-                && let Some(completion) = self.complete(&answer)?
-            {
-                return Ok(Some(completion));
+            let completion = match event.initiator() {
+                Some(sent) if sent.event_type() == EventType::SEND => self.complete_early(&sent),
+                Some(answer) => self.complete(&answer)?,
+                None => None,
+            };
+            if completion.is_some() {
+                return Ok(completion);
             }
         }
-        Ok(None)
+        Ok(if self.has_open_chains() { self.tend_chains() } else { None })
+    }
+
+    /// Only a write until inject asks for a SEND. One that reports a failure is followed by the
+    /// answer, which says the same.
+    fn complete_early(&mut self, sent: &InitiatorShortEvent) -> Option<Completion> {
+        let id = OperationId(sent.user_ptr());
+        let pending = self.slots.get_mut(usize::from(id.slot()))?.as_mut()?;
+        if pending.id != id || !pending.ends_when_sent || sent.return_code() != ReturnCode::OK {
+            return None;
+        }
+        pending.is_quiet = true;
+        Some(Completion {
+            id,
+            context: pending.context,
+            result: Ok(()),
+            returned: Returned::Nothing,
+        })
     }
 
     #[inline]
     fn complete(&mut self, answer: &InitiatorShortEvent) -> Result<Option<Completion>, Error> {
         let (id, code) = (OperationId(answer.user_ptr()), answer.return_code());
         let slot = self.slots.get_mut(usize::from(id.slot()));
-        let pending =
-            slot.and_then(|slot| slot.take_if(|pending| pending.id == id)).ok_or_else(|| {
+        let Some(pending) = slot.and_then(|slot| slot.take_if(|pending| pending.id == id)) else {
+            return self.answer_chain(id.0, code).map(|()| None).ok_or_else(|| {
                 Error::new(
                     ErrorKind::Device,
                     format_args!("the NIC answered an operation that is not under way: {answer:?}"),
                 )
-            })?;
+            });
+        };
         self.free_slots.push(id.slot());
         self.bytes_in_flight -= pending.summary.length;
         self.fetching_atomics_in_flight -= usize::from(pending.fetches.is_some());
@@ -112,23 +158,75 @@ impl Endpoint {
         if is_success && pending.is_quiet {
             return Ok(None);
         }
-        let fetched = pending.fetches.filter(|_| is_success).map(|fetched_type| {
-            let mut value = [0; 16];
-            if let Some(bytes) = self.bounce_bytes(id.slot(), FETCHED_OFFSET, value.len()) {
-                bytes.copy_to(&mut value);
-            }
-            (fetched_type, value)
-        });
+        let returned =
+            pending.fetches.filter(|_| is_success).map_or(Returned::Nothing, |fetched_type| {
+                let mut value = [0; 16];
+                if let Some(bytes) = self.bounce_bytes(id.slot(), FETCHED_OFFSET, value.len()) {
+                    bytes.copy_to(&mut value);
+                }
+                Returned::Fetched(fetched_type, value)
+            });
         let result = if is_success { Ok(()) } else { Err(pending.summary.explain(code)) };
-        Ok(Some(Completion { id, context: pending.context, result, fetched }))
+        if let Err(error) = &result
+            && pending.summary.verb != Verb::Get
+        {
+            self.unsynced.note_failure(error);
+        }
+        Ok(Some(Completion { id, context: pending.context, result, returned }))
     }
 }
 
 impl Summary {
     #[cold]
-    fn explain(self, code: ReturnCode) -> Error {
+    pub(super) fn explain(self, code: ReturnCode) -> Error {
+        let (kind, reason) = self.meaning_of(code);
+        Error::from_nic(kind, code, self.fail(kind, reason))
+    }
+
+    /// Explains an agent's refusal. `expected` is the digest that the step was to find.
+    #[cold]
+    pub(super) fn explain_reason(self, reason: Reason, expected: Option<Digest>) -> Error {
+        let (kind, reason) = match reason {
+            Reason::UnknownKey => {
+                let (kind, reason) = self.meaning_of(ReturnCode::ENTRY_NOT_FOUND);
+                (kind, reason + ", of one that gives a right to flush, persist or verify")
+            }
+            Reason::AccessDenied => self.meaning_of(ReturnCode::OP_VIOLATION),
+            Reason::OutOfBounds => self.meaning_of(ReturnCode::NO_SPACE),
+            Reason::Misaligned => self.meaning_of(ReturnCode::AMO_ALIGN_ERROR),
+            Reason::NotForTheCpu => {
+                (ErrorKind::AccessDenied, "the region is another device's memory, which only the NIC may touch".into())
+            }
+            Reason::Overtaken => (
+                ErrorKind::Exhausted,
+                "its agent had no room for the chain until a later one had run, and ran none of it; post it again".into(),
+            ),
+            Reason::Mismatch(found) => {
+                let expected = expected.map(|digest| format!(", not {digest}")).unwrap_or_default();
+                (ErrorKind::Mismatch, format!("what is stored there has {found}{expected}"))
+            }
+            Reason::Storage(failure) => (
+                ErrorKind::Storage,
+                format!("its storage has failed: {failure}; the owner must mend that, and open it again"),
+            ),
+        };
+        self.fail(kind, reason)
+    }
+
+    pub(super) fn fail(self, kind: ErrorKind, reason: impl fmt::Display) -> Error {
         let Self { verb, node, offset, length } = self;
-        let (kind, reason) = match code {
+        let verb = verb.name();
+        Error::new(
+            kind,
+            format_args!(
+                "the {verb} of {length} bytes at offset {offset} failed on node {node}: {reason}"
+            ),
+        )
+    }
+
+    fn meaning_of(self, code: ReturnCode) -> (ErrorKind, String) {
+        let Self { verb, length, .. } = self;
+        match code {
             ReturnCode::ENTRY_NOT_FOUND => (
                 ErrorKind::UnknownKey,
                 "it has no region with that key; the region was closed or the peer restarted, so get a new descriptor".into(),
@@ -150,14 +248,6 @@ impl Summary {
                 "it has no open domain in this virtual network; give both sides the same one".into(),
             ),
             _ => (ErrorKind::Device, "the NIC could not carry it out".to_owned()),
-        };
-        let verb = verb.name();
-        Error::from_nic(
-            kind,
-            code,
-            format_args!(
-                "the {verb} of {length} bytes at offset {offset} failed on node {node}: {reason}"
-            ),
-        )
+        }
     }
 }

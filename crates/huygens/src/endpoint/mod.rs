@@ -1,8 +1,11 @@
 //! Posting operations and taking their completions.
 
 mod blocking;
+mod chain;
 mod completion;
+mod conversation;
 mod post;
+mod sync;
 mod wait;
 
 use std::collections::VecDeque;
@@ -10,9 +13,12 @@ use std::sync::{Arc, OnceLock};
 
 use completion::Pending;
 pub use completion::{Completion, OperationId};
+use conversation::Conversations;
 use huygens_bus::{DmaAccess, Signal};
 use huygens_driver::rings::QueuePair;
 use huygens_driver::{EventQueue, EventQueueOptions, Mapping};
+use post::Prepared;
+use sync::Unsynced;
 
 use crate::error::Lift;
 use crate::{Domain, Error};
@@ -39,6 +45,11 @@ pub struct Endpoint {
     bounce: Mapping,
     /// Completions that were read while looking for another.
     ready: VecDeque<Completion>,
+    /// Made for the first chain.
+    conversations: Option<Box<Conversations>>,
+    /// Room for a chain's writes while the rest of it is checked.
+    staged_writes: Vec<Prepared>,
+    unsynced: Unsynced,
     posted: u64,
     bytes_in_flight: u64,
     fetching_atomics_in_flight: usize,
@@ -86,6 +97,9 @@ impl Domain {
             free_slots: (0..depth as u16).rev().collect(),
             bounce: self.0.context.map(bounce, DmaAccess::ReadWrite).lift()?,
             ready: VecDeque::with_capacity(depth),
+            conversations: None,
+            staged_writes: Vec::new(),
+            unsynced: Unsynced::default(),
             posted: 0,
             bytes_in_flight: 0,
             fetching_atomics_in_flight: 0,
@@ -101,7 +115,8 @@ impl Endpoint {
     /// The most that one inject carries.
     pub const MAX_INJECT_BYTES: usize = 256;
 
-    /// How many operations are under way, quiet ones included.
+    /// How many operations are under way, quiet ones included. A chain counts once for each of its
+    /// writes, and at least once.
     #[inline]
     pub fn in_flight(&self) -> usize {
         self.slots.len() - self.free_slots.len()
@@ -109,6 +124,7 @@ impl Endpoint {
 
     /// Holds back the operations posted after this, to any peer, until all earlier ones have
     /// completed. It does not block, flushes nothing, and lets them go even if one failed.
+    /// While it waits for what needs the target's agent, posting finds the queue full.
     pub fn fence(&mut self) {
         self.must_fence = true;
     }

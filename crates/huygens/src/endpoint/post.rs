@@ -15,13 +15,29 @@ use super::{Endpoint, OperationId};
 use crate::atomic::RawAtomic;
 use crate::operation::{Verb, Work};
 use crate::region::Span;
-use crate::{Error, ErrorKind, Operation};
+use crate::{Access, Error, ErrorKind, Level, Operation, RemoteRegion};
 
 /// The local side of an operation.
 struct Local<'memory> {
     address: NicAddress,
     length: u64,
     region: Option<&'memory Arc<Mapping>>,
+}
+
+/// An operation that has been checked, and is ready for the ring.
+#[derive(Debug)]
+pub(super) struct Prepared {
+    pub(super) command: DmaCommand,
+    atomic: Option<RawAtomic>,
+    pub(super) pending: Pending,
+}
+
+impl Prepared {
+    /// The remote bytes that it moves.
+    #[inline]
+    pub(super) fn span(&self) -> Span {
+        Span::new(self.pending.summary.offset, self.pending.summary.length)
+    }
 }
 
 impl Endpoint {
@@ -33,7 +49,9 @@ impl Endpoint {
     #[inline]
     pub fn post(&mut self, operation: Operation<'_>) -> Result<OperationId, Error> {
         self.domain.check_process()?;
-        let is_full = |endpoint: &Self| endpoint.free_slots.len() <= endpoint.ready.len();
+        let is_full = |endpoint: &Self| {
+            endpoint.free_slots.len() <= endpoint.ready.len() || endpoint.is_fenced_off()
+        };
         if is_full(self) {
             // Quiet operations free their slots with no help from the caller.
             self.domain.0.bus.scheduler.poll();
@@ -48,47 +66,82 @@ impl Endpoint {
     /// Posts if a slot is free, however many completions wait to be taken.
     #[inline]
     pub(super) fn submit(&mut self, operation: &Operation<'_>) -> Result<OperationId, Error> {
-        let slot = *self.free_slots.last().ok_or(Error::QUEUE_FULL)?;
-        let verb = operation.work.verb();
+        let slot =
+            *self.free_slots.last().filter(|_| !self.is_fenced_off()).ok_or(Error::QUEUE_FULL)?;
+        if self.needs_agent(operation) {
+            return self.submit_chain(operation);
+        }
+        let prepared = self.prepare(operation, slot)?;
+        let (id, span) = (prepared.pending.id, operation.span(prepared.pending.summary.length));
+        self.launch(prepared)?;
+        self.posted += 1;
+        self.unsynced.note(operation, span);
+        Ok(id)
+    }
+
+    /// The NIC's fence does not wait for an agent's reply.
+    #[inline]
+    fn is_fenced_off(&self) -> bool {
+        self.must_fence && self.has_open_chains()
+    }
+
+    /// Checks an operation of the NIC's, and readies it for `slot`, which is free.
+    #[inline]
+    pub(super) fn prepare(&self, operation: &Operation<'_>, slot: u16) -> Result<Prepared, Error> {
+        let verb = operation.verb();
         let local = self.stage(&operation.work, slot)?;
-        self.check_remote(operation, verb, local.length)?;
+        self.check_remote(operation, local.length)?;
         let id = OperationId::new(self.posted, slot);
-        let command = self.command(operation, verb, &local).with_user_ptr(id.0);
-        let atomic = match &operation.work {
-            Work::Atomic(atomic) | Work::FetchAtomic(atomic) => Some(atomic),
+        let atomic = match operation.work {
+            Work::Atomic(atomic) | Work::AtomicWrite(atomic) | Work::FetchAtomic(atomic) => {
+                Some(atomic)
+            }
             _ => None,
         };
+        let ends_when_sent = operation.level == Level::Inject
+            && matches!(verb, Verb::Put | Verb::Atomic)
+            && !operation.is_quiet;
+        let (node, offset) = (operation.place.region.node(), operation.place.offset);
+        let pending = Pending {
+            id,
+            context: operation.context,
+            is_quiet: operation.is_quiet,
+            ends_when_sent,
+            summary: Summary { verb, node, offset, length: local.length },
+            fetches: atomic
+                .filter(|_| verb == Verb::FetchAtomic)
+                .map(|it| it.function.operand_type),
+            _buffer: local.region.cloned(),
+        };
+        let command = self.command(operation, verb, &local);
+        let command = command.with_event_send_disable(!ends_when_sent).with_user_ptr(id.0);
+        Ok(Prepared { command, atomic, pending })
+    }
+
+    /// Sends what was prepared for the next free slot, which it then holds.
+    #[inline]
+    pub(super) fn launch(&mut self, prepared: Prepared) -> Result<(), Error> {
+        let Prepared { command, atomic, pending } = prepared;
         // A flush covers only its own connection, and fetching atomics write on the other.
-        let must_fence =
-            self.must_fence || verb == Verb::Flush && self.fetching_atomics_in_flight > 0;
+        let must_fence = self.must_fence
+            || pending.summary.verb.flushes() && self.fetching_atomics_in_flight > 0;
         let pushed = self.queues.submit(|ring| {
             if must_fence {
                 ring.push_fence()?;
             }
-            match atomic {
+            match &atomic {
                 Some(atomic) => ring.push_dma_atomic(with_atomic(&command, atomic)),
                 None => ring.push_dma(command),
             }
         });
         pushed.map_err(|_| Error::QUEUE_FULL)?;
-
-        let fetches =
-            atomic.filter(|_| verb == Verb::FetchAtomic).map(|atomic| atomic.function.operand_type);
-        let (node, offset) = (command.dfa().node(), operation.place.offset);
-        self.slots[usize::from(slot)] = Some(Pending {
-            id,
-            context: operation.context,
-            is_quiet: operation.is_quiet,
-            summary: Summary { verb, node, offset, length: local.length },
-            fetches,
-            _buffer: local.region.cloned(),
-        });
-        self.free_slots.pop();
-        self.posted += 1;
-        self.bytes_in_flight += local.length;
-        self.fetching_atomics_in_flight += usize::from(fetches.is_some());
         self.must_fence = false;
-        Ok(id)
+        self.bytes_in_flight += pending.summary.length;
+        self.fetching_atomics_in_flight += usize::from(pending.fetches.is_some());
+        self.free_slots.pop();
+        let slot = usize::from(pending.id.slot());
+        self.slots[slot] = Some(pending);
+        Ok(())
     }
 
     /// Checks the local side, and copies to the bounce buffer what belongs there.
@@ -120,7 +173,7 @@ impl Endpoint {
                 Ok(Local { address, length, region: Some(region) })
             }
             Work::Inject(bytes) => bounce(bytes),
-            Work::Atomic(atomic) | Work::FetchAtomic(atomic) => {
+            Work::Atomic(atomic) | Work::AtomicWrite(atomic) | Work::FetchAtomic(atomic) => {
                 let function = atomic.function;
                 if !function.is_supported() {
                     let (operation, operand_type) = (function.operation, function.operand_type);
@@ -130,51 +183,57 @@ impl Endpoint {
                 }
                 bounce(&atomic.first.to_le_bytes()[..atomic.bytes])
             }
-            Work::Flush(_) => Ok(Local { address: NicAddress::default(), length: 0, region: None }),
+            _ => Ok(Local { address: NicAddress::default(), length: 0, region: None }),
         }
     }
 
-    /// Refuses what the descriptor rules out. The NIC checks neither a flush's range nor its right.
     #[inline]
-    fn check_remote(
-        &self,
-        operation: &Operation<'_>,
-        verb: Verb,
-        length: u64,
-    ) -> Result<(), Error> {
-        let region = operation.place.region;
+    pub(super) fn check_connected(&self, region: &RemoteRegion) -> Result<(), Error> {
         if region.connected_by != self.domain.0.address.incarnation {
             return Err(Error::invalid(
                 "the remote region was connected by another domain; connect it from this endpoint's",
             ));
         }
-        if !region.access.contains(verb.needs()) {
-            let (name, needs, gives) =
-                (verb.name(), verb.needs().describe(), region.access.describe());
+        Ok(())
+    }
+
+    /// Refuses what the descriptor rules out. The NIC checks neither a flush's range nor its right.
+    #[inline]
+    pub(super) fn check_remote(&self, operation: &Operation<'_>, length: u64) -> Result<(), Error> {
+        let (region, verb) = (operation.place.region, operation.verb());
+        self.check_connected(region)?;
+        let mut needs = verb.needs();
+        match (operation.level, verb) {
+            (Level::Delivery | Level::Commit, Verb::FetchAtomic) => {
+                return Err(Error::invalid(
+                    "the NIC cannot flush as part of a fetching atomic; post a flush after it",
+                ));
+            }
+            (Level::Commit, Verb::Get | Verb::Verify) => {
+                return Err(Error::invalid(
+                    "a read has nothing to commit; post a persistent flush",
+                ));
+            }
+            (Level::Commit, _) => needs |= Access::REMOTE_PERSIST,
+            _ => {}
+        }
+        if !region.access.contains(needs) {
+            let (name, needs, gives) = (verb.name(), needs.describe(), region.access.describe());
             let message =
                 format_args!("the {name} needs {needs}, but the remote region gives {gives}");
             return Err(Error::new(ErrorKind::AccessDenied, message));
         }
-        if operation.until_visible && verb == Verb::FetchAtomic {
-            return Err(Error::invalid(
-                "the NIC cannot flush as part of a fetching atomic; post a flush after it",
-            ));
-        }
-        let span = match operation.work {
-            Work::Flush(span) => span,
-            _ => Span::new(operation.place.offset, length),
-        };
-        span.length_within(region.length, "remote").map(drop)
+        operation.span(length).length_within(region.length, "remote").map(drop)
     }
 
     #[inline]
     fn command(&self, operation: &Operation<'_>, verb: Verb, local: &Local<'_>) -> DmaCommand {
         let (region, own) = (operation.place.region, &self.domain.0.address);
         let (opcode, destination) = match verb {
-            Verb::Put | Verb::Flush => (DmaOpcode::PUT, region.writes),
             Verb::Get => (DmaOpcode::GET, region.reads),
             Verb::Atomic => (DmaOpcode::ATOMIC, region.writes),
             Verb::FetchAtomic => (DmaOpcode::FETCHING_ATOMIC, region.reads),
+            _ => (DmaOpcode::PUT, region.writes),
         };
         DmaCommand::new()
             .with_opcode(opcode)
@@ -185,10 +244,9 @@ impl Endpoint {
             .with_lac(self.bounce.context().local_id())
             .with_local_addr(local.address)
             .with_request_len(local.length as u32)
-            .with_flush(operation.until_visible && verb != Verb::Get)
+            .with_flush(verb.flushes() || operation.level >= Level::Delivery && verb != Verb::Get)
             .with_initiator(MatchId::new(own.node, own.process, Device::PROCESS_BITS))
             .with_eq(self.event_queue.id())
-            .with_event_send_disable(true)
     }
 
     /// Part of a slot's share of the bounce buffer, or `None` if that reaches outside it.

@@ -55,7 +55,9 @@ impl Endpoint {
         self.collect()?;
         let may_sleep = self.ready.is_empty() && self.arm()?;
         if may_sleep {
-            self.domain.0.bus.scheduler.hand_over();
+            let scheduler = &self.domain.0.bus.scheduler;
+            self.conversations.as_ref().map_or(Ok(()), |it| it.set_alarm(scheduler.now()))?;
+            scheduler.hand_over();
         }
         Ok(may_sleep)
     }
@@ -73,11 +75,13 @@ impl Endpoint {
         Ok(signal)
     }
 
-    /// Returns false if the NIC has already reported something.
+    /// Returns false if the NIC or an agent has already reported something.
     fn arm(&mut self) -> Result<bool, Error> {
-        self.signal()?.take();
+        let signal = self.signal()?;
+        signal.take();
+        let has_no_reply = self.conversations.as_ref().is_none_or(|it| it.arm(signal));
         self.is_armed = true;
-        Ok(self.queues.events().arm())
+        Ok(self.queues.events().arm() && has_no_reply)
     }
 
     /// An armed queue would cost a system call after every acknowledgement.
@@ -88,7 +92,7 @@ impl Endpoint {
     }
 
     /// Blocks for as long as the operations under way could need. Each ends by itself, if only by
-    /// timing out, so this deadline is met only when the NIC does nothing at all.
+    /// timing out, so this deadline is met only when the NIC, or a peer's storage, does nothing.
     #[inline]
     pub(super) fn block_patiently<T>(
         &mut self,
@@ -100,6 +104,12 @@ impl Endpoint {
             let before = self.in_flight();
             if let Some(value) = self.block(timeout, &mut attempt)? {
                 return Ok(value);
+            }
+            if self.in_flight() >= before && self.has_open_chains() {
+                let message = format_args!(
+                    "a flush, verify or chain is still under way after {timeout:?}; check the peer's storage, or raise peer_timeout"
+                );
+                return Err(Error::new(ErrorKind::TimedOut, message));
             }
             if self.in_flight() >= before {
                 let explanation =
@@ -132,7 +142,8 @@ impl Endpoint {
             if self.arm().unwrap_or(false)
                 && let Some(signal) = self.signal.get()
             {
-                scheduler.sleep(signal, deadline);
+                let due = self.conversations.as_ref().and_then(|it| it.next_due());
+                scheduler.sleep(signal, due.map_or(deadline, |due| due.min(deadline)));
             }
         }
     }
