@@ -252,6 +252,10 @@ impl<'region> Slice<'region> {
                 "the local region belongs to another domain; use one of this endpoint's domain",
             ));
         }
+        if region.placement.mapping.is_revoked() {
+            let message = "the local region's memory has been revoked; register other memory";
+            return Err(Error::new(ErrorKind::AccessDenied, message));
+        }
         let length = span.length_within(region.descriptor.length, "local")?;
         Ok((&region.placement.mapping, region.placement.address().offset(span.start), length))
     }

@@ -22,9 +22,12 @@
 
 #![forbid(unsafe_code)]
 
+mod accelerator;
+
 use std::error::Error;
 use std::time::Duration;
 
+pub use accelerator::{Accelerator, AcceleratorBuffer};
 use huygens::{Chip, Domain, DomainBuilder, NodeId};
 use huygens_sim_attach::VirtualFabric;
 pub use huygens_sim_fabric::switch::{Crossing, Header};

@@ -1,6 +1,13 @@
 //! Regions: which memory the NIC reaches, with which rights, and until when.
 
-use huygens::{Access, Atomic, ErrorKind};
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::ptr::NonNull;
+
+use huygens::{Access, Atomic, ErrorKind, PeerMemory, RegionDescriptor, Registration, RemoteKey};
+use huygens_bus::sealed_file;
 
 use crate::rig::{Pair, assert_holds, pattern};
 
@@ -10,6 +17,9 @@ crate::cases![
     small_regions_that_share_a_page_stay_apart,
     a_closed_region_is_unreachable_and_its_successor_is_not_stale,
     the_nic_enforces_rights_and_bounds,
+    peers_use_virtual_addresses_or_a_chosen_key,
+    constants_and_nothing_at_all_can_be_sources,
+    a_descriptor_and_offset_are_reached_until_they_are_revoked,
 ];
 
 fn heap_memory_can_be_source_sink_and_target(pair: &Pair) {
@@ -74,4 +84,43 @@ fn the_nic_enforces_rights_and_bounds(pair: &Pair) {
         assert!(error.return_code().is_some(), "the library refused it, not the NIC");
         assert_holds(&window, &[0; 4096]);
     }
+}
+
+fn peers_use_virtual_addresses_or_a_chosen_key(pair: &Pair) {
+    let ((basic, remote), mut endpoint) = (pair.window(4), pair.endpoint());
+    let second_byte = basic.as_ptr().addr().get() as u64 + 1;
+    endpoint.inject(&[1, 2], remote.at_address(second_byte).unwrap()).unwrap();
+    assert_holds(&basic, &[0, 1, 2, 0]);
+
+    let key = RemoteKey(7);
+    let scalable = pair.target.allocate(4, Registration::new(Access::VOLATILE).key(key)).unwrap();
+    let remote = pair.initiator.connect(&RegionDescriptor::scalable(pair.target.address(), key));
+    endpoint.inject(&[3, 4], remote.unwrap().at_address(2).unwrap()).unwrap();
+    assert_holds(&scalable, &[0, 0, 3, 4]);
+}
+
+#[expect(unsafe_code, reason = "registers a constant")]
+fn constants_and_nothing_at_all_can_be_sources(pair: &Pair) {
+    static CONSTANT: [u8; 5000] = [0x5a; 5000];
+    let (start, how) = (NonNull::from(&CONSTANT).cast(), Registration::default().read_only());
+    // SAFETY: it lasts for ever, and is registered read-only.
+    let source = unsafe { pair.initiator.register_raw(start, CONSTANT.len(), how) }.unwrap();
+    let ((window, remote), mut endpoint) = (pair.window(CONSTANT.len()), pair.endpoint());
+    endpoint.put(&source, remote.at(0)).unwrap();
+    endpoint.put(&pair.initiator.register([], Access::NONE).unwrap(), remote.at(0)).unwrap();
+    assert_holds(&window, &CONSTANT);
+}
+
+fn a_descriptor_and_offset_are_reached_until_they_are_revoked(pair: &Pair) {
+    const OFFSET: usize = 70_001;
+    let (bytes, mut found) = (pattern(9000, 5), vec![0; OFFSET + 9001]);
+    let file = File::from(sealed_file(NonZeroUsize::new(1 << 17).unwrap()).unwrap());
+    let memory = PeerMemory::from_descriptor(file.as_fd(), OFFSET as u64, bytes.len()).unwrap();
+    let (region, revoker) = pair.target.register_peer(memory, Access::VOLATILE).unwrap();
+    let ((_region, remote), mut endpoint) = (pair.connected(region), pair.endpoint());
+    endpoint.put(&pair.buffer(&bytes), remote.at(0)).unwrap();
+    revoker.revoke().unwrap();
+    assert_eq!(endpoint.inject(&[0; 8], remote.at(0)).unwrap_err().kind(), ErrorKind::UnknownKey);
+    file.read_exact_at(&mut found, 0).unwrap();
+    assert!(found == [&vec![0; OFFSET][..], &bytes, &[0]].concat());
 }

@@ -7,8 +7,10 @@ mod competition;
 mod determinism;
 mod endpoints;
 mod failing_device;
+mod peer_memory;
 mod refusals;
 mod regions;
+mod registration;
 
 use huygens::{Access, Chip, Domain, DomainBuilder, Endpoint, Region, RemoteRegion};
 use huygens_sim_testkit::Cluster;

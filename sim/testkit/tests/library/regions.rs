@@ -9,6 +9,12 @@ use huygens_sim_attach::VirtualFabric;
 use crate::{EVERY_RIGHT, Pair, contents, pattern};
 
 const LARGE: usize = 5 << 20;
+pub(crate) const TRANSLATIONS: [(Chip, Translation); 4] = [
+    (Chip::Cassini1, Translation::PageTables),
+    (Chip::Cassini1, Translation::PassThrough),
+    (Chip::Cassini1, Translation::OnDemand),
+    (Chip::Cassini2, Translation::Ats),
+];
 
 #[test]
 fn a_closed_region_is_unreachable_at_once() {
@@ -23,12 +29,7 @@ fn a_closed_region_is_unreachable_at_once() {
 
 #[test]
 fn closing_a_region_stops_a_put_that_is_already_landing() {
-    for (chip, translation) in [
-        (Chip::Cassini1, Translation::PageTables),
-        (Chip::Cassini1, Translation::PassThrough),
-        (Chip::Cassini1, Translation::OnDemand),
-        (Chip::Cassini2, Translation::Ats),
-    ] {
+    for (chip, translation) in TRANSLATIONS {
         let pair = Pair::with(1, chip, &Domain::builder().translation(translation), LARGE);
         let source = pair.buffer(&pattern(LARGE));
         let Pair { mut endpoint, remote, region, target, cluster, .. } = pair;
