@@ -62,8 +62,8 @@ impl IommuModel {
     /// Maps the pages that cover `memory`.
     ///
     /// # Errors
-    /// `EINVAL` for a misaligned address or one outside the ranges, `EEXIST` for any overlap, and
-    /// [`BusError::MappingLimit`].
+    /// In the kernel's order: `EINVAL` for a misaligned address, `EEXIST` for any overlap,
+    /// [`BusError::MappingLimit`], and `EINVAL` for addresses outside the ranges.
     pub fn map(
         &mut self,
         address: BusAddress,
@@ -72,19 +72,18 @@ impl IommuModel {
     ) -> Result<(), BusError> {
         let page = self.limits.page_bytes;
         let (start, bytes) = (address.0, memory.covering_bytes(page));
-        let is_valid = |&end: &u64| {
-            let mut ranges = self.limits.ranges.iter();
-            start % page == 0 && ranges.any(|range| range.start <= start && end <= range.end)
-        };
-        let end = start.checked_add(bytes).filter(is_valid);
-        let end = end.ok_or_else(|| refusal(address, bytes, Errno::EINVAL))?;
-        if let Some((below, mapping)) = self.mappings.range(..end).next_back()
+        let last = start.checked_add(bytes - 1).filter(|_| start % page == 0);
+        let last = last.ok_or_else(|| refusal(address, bytes, Errno::EINVAL))?;
+        if let Some((below, mapping)) = self.mappings.range(..=last).next_back()
             && below + mapping.memory.covering_bytes(page) > start
         {
             return Err(refusal(address, bytes, Errno::EEXIST));
         }
         if self.mappings.len() >= self.limits.max_mappings {
             return Err(BusError::MappingLimit { limit: self.limits.max_mappings });
+        }
+        if !self.limits.ranges.iter().any(|range| range.contains(&start) && range.contains(&last)) {
+            return Err(refusal(address, bytes, Errno::EINVAL));
         }
         let first_byte = start + memory.page_offset(page);
         self.mappings.insert(start, Mapping { first_byte, memory: memory.clone(), access });

@@ -72,19 +72,20 @@ impl StrictHost {
         if !is_lent(memory) {
             return Ok(None);
         }
-        let unpinnable = BusError::Unpinnable { address: memory.address(), bytes: memory.len() };
         let reason = match self.pins.pin(memory) {
             Ok(pin) => return Ok(Some(pin)),
             Err(PinError::NoRing(cause)) => format!("io_uring is not available: {cause}"),
             Err(PinError::Refused(cause)) => match cause.raw_os_error().map(Errno::from_raw) {
-                Some(Errno::EFAULT) if access == DmaAccess::ReadWrite => return Err(unpinnable),
+                Some(Errno::EFAULT) if access == DmaAccess::ReadWrite => {
+                    return Err(unpinnable(memory));
+                }
                 Some(Errno::EFAULT) => "io_uring pins only memory that can be written".into(),
                 Some(Errno::ENOMEM) => "this user's pins have reached `ulimit -l`".into(),
                 _ => format!("io_uring refused it: {cause}"),
             },
         };
         if !pins::is_accessible(memory, access) {
-            return Err(unpinnable);
+            return Err(unpinnable(memory));
         }
         self.findings.note_unchecked(&format!(
             "strict mode cannot pin some memory, and will not see its pages being replaced ({reason})"
@@ -95,7 +96,12 @@ impl StrictHost {
     fn admit(&mut self, memory: &Memory, access: DmaAccess) -> Result<Mapping, BusError> {
         let page_bytes = self.core.iommu.limits().page_bytes;
         let charged_bytes = if memory.is_peer() { 0 } else { memory.covering_bytes(page_bytes) };
-        self.locked_memory.charge(charged_bytes)?;
+        if let Err(over_limit) = self.locked_memory.charge(charged_bytes) {
+            // The kernel charges for a page only once it has pinned it.
+            let first_byte = memory.part(0, 1).filter(is_lent);
+            let is_refused = first_byte.is_some_and(|byte| !pins::is_accessible(&byte, access));
+            return Err(if is_refused { unpinnable(memory) } else { over_limit });
+        }
         let pin =
             self.pin(memory, access).inspect_err(|_| self.locked_memory.refund(charged_bytes))?;
         Ok(Mapping { charged_bytes, pin, is_reported: false })
@@ -127,6 +133,10 @@ impl StrictHost {
         }
         Ok(())
     }
+}
+
+fn unpinnable(memory: &Memory) -> BusError {
+    BusError::Unpinnable { address: memory.address(), bytes: memory.len() }
 }
 
 /// Whether the program may unmap it at any time, so that only the kernel can touch it safely.
