@@ -14,6 +14,10 @@ demo file="README.md":
 test:
     cargo test --workspace
 
+# Run the tests with their random sequences at full length.
+soak:
+    HUYGENS_SOAK=1 cargo test --workspace -- --nocapture
+
 # Test the kernel backend in a QEMU guest. It installs Debian's QEMU, and downloads its kernel.
 test-guest:
     cargo run --locked --package huygens-sim-guest
