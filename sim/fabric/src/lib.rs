@@ -11,4 +11,6 @@ pub mod shared_memory;
 pub mod switch;
 
 pub use cable::{Cable, Departure, Filling, Receiver, Reception};
-pub use packet::{MAX_BURST_PACKETS, MessageTag, PacketTag, Request, RequestKind, Response};
+pub use packet::{
+    MAX_BURST_PACKETS, MessageTag, PacketTag, PutForm, Request, RequestKind, Response,
+};

@@ -79,6 +79,25 @@ impl RequestKind {
     }
 }
 
+/// Which of the headers for a put a request has. Other requests are [`Self::Plain`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PutForm {
+    /// The usual one.
+    #[default]
+    Plain,
+    /// The shorter one of an inline message.
+    Small,
+    /// The message is only the eager part, of under 1 MiB, and the target gets the rest.
+    Rendezvous {
+        /// The sender's number for it.
+        id: u8,
+        /// The size of both parts.
+        total_bytes: u32,
+        /// The remote offset says where the sender has the data, and not where it lands.
+        offset_is_for_get: bool,
+    },
+}
+
 /// The most packets in a burst.
 pub const MAX_BURST_PACKETS: u8 = 16;
 
@@ -102,6 +121,8 @@ pub struct Request {
     pub flush: bool,
     /// The sender could not read its buffer. There is no payload, and the message ends here.
     pub source_error: bool,
+    /// What sort of put it is.
+    pub form: PutForm,
     /// The message that it is part of.
     pub message: MessageTag,
     /// The size of the whole message.
@@ -152,6 +173,15 @@ impl Request {
         self.message_bytes.saturating_sub(self.message_offset) as usize
     }
 
+    /// The size that the sender gave, which for a rendezvous is more than it sends.
+    #[inline]
+    pub fn requested_bytes(&self) -> u32 {
+        match self.form {
+            PutForm::Rendezvous { total_bytes, .. } => total_bytes,
+            _ => self.message_bytes,
+        }
+    }
+
     /// Whether the message ends with it.
     #[inline]
     pub fn is_last(&self) -> bool {
@@ -199,6 +229,22 @@ struct OffsetWord {
     operand_type: u8,
 }
 
+/// The sizes of a rendezvous put. Its offset is always a whole number of packets.
+#[bitfield(u64)]
+struct RendezvousWord {
+    total_bytes: u32,
+    #[bits(20)]
+    eager_bytes: u32,
+    #[bits(12)]
+    packets_before: u32,
+}
+
+/// A put has no use for an atomic's function, so its form goes in the comparison's place, and a
+/// rendezvous id in that of the operation and type.
+const SMALL: u8 = 1;
+const RENDEZVOUS: u8 = 2;
+const RENDEZVOUS_WITH_OFFSET: u8 = 3;
+
 #[bitfield(u64)]
 struct SenderWord {
     network: u16,
@@ -232,6 +278,24 @@ impl Request {
     #[inline]
     pub(crate) fn encode(&self) -> [u64; Self::WORDS] {
         let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+        let (mut function, mut sizes) =
+            (self.function, pair(self.message_bytes, self.message_offset));
+        match self.form {
+            PutForm::Plain => {}
+            PutForm::Small => function.comparison.0 = SMALL,
+            PutForm::Rendezvous { id, total_bytes, offset_is_for_get } => {
+                (function.operation.0, function.operand_type.0) = (id % 16, id / 16);
+                function.comparison.0 = RENDEZVOUS + u8::from(offset_is_for_get);
+                sizes = RendezvousWord::new()
+                    .with_total_bytes(total_bytes)
+                    .with_eager_bytes(self.message_bytes % (1 << RendezvousWord::EAGER_BYTES_BITS))
+                    .with_packets_before(
+                        self.message_offset / PACKET_PAYLOAD_BYTES as u32
+                            % (1 << RendezvousWord::PACKETS_BEFORE_BITS),
+                    )
+                    .into_bits();
+            }
+        }
         [
             RequestWord::new()
                 .with_payload_bytes(self.payload_bytes)
@@ -244,16 +308,16 @@ impl Request {
             pair(self.destination.address.into_bits(), self.initiator.0),
             OffsetWord::new()
                 .with_remote_offset(self.remote_offset % (1 << OffsetWord::REMOTE_OFFSET_BITS))
-                .with_operation(self.function.operation.0)
-                .with_operand_type(self.function.operand_type.0)
+                .with_operation(function.operation.0)
+                .with_operand_type(function.operand_type.0)
                 .into_bits(),
-            pair(self.message_bytes, self.message_offset),
+            sizes,
             self.match_bits,
             self.header_data,
             SenderWord::new()
                 .with_network(self.network.get())
                 .with_source(self.source.get())
-                .with_comparison(self.function.comparison.0)
+                .with_comparison(function.comparison.0)
                 .with_index_extension(self.destination.index_extension)
                 .with_more_packets(self.packets.wrapping_sub(1) % MAX_BURST_PACKETS)
                 .with_message(self.message.0)
@@ -267,7 +331,8 @@ impl Request {
         let [first, addresses, offset, sizes, match_bits, header_data, sender] = words;
         let first = RequestWord::from_bits(first);
         let (offset, sender) = (OffsetWord::from_bits(offset), SenderWord::from_bits(sender));
-        Self {
+        let request = Self {
+            form: PutForm::Plain,
             tag: first.tag(),
             source: NodeId::wrapping(sender.source() as usize),
             network: VirtualNetworkId::wrapping(sender.network().into()),
@@ -298,7 +363,31 @@ impl Request {
                 operand_type: AtomicType(offset.operand_type()),
                 comparison: Comparison(sender.comparison()),
             },
+        };
+        if request.kind == RequestKind::Put && sender.comparison() != 0 {
+            request.with_form_unpacked(sizes)
+        } else {
+            request
         }
+    }
+
+    fn with_form_unpacked(mut self, sizes: u64) -> Self {
+        let AtomicFunction { operation, operand_type, comparison } = &mut self.function;
+        match std::mem::take(&mut comparison.0) {
+            SMALL => self.form = PutForm::Small,
+            form @ (RENDEZVOUS | RENDEZVOUS_WITH_OFFSET) => {
+                let sizes = RendezvousWord::from_bits(sizes);
+                self.form = PutForm::Rendezvous {
+                    id: std::mem::take(&mut operation.0) + 16 * std::mem::take(&mut operand_type.0),
+                    total_bytes: sizes.total_bytes(),
+                    offset_is_for_get: form == RENDEZVOUS_WITH_OFFSET,
+                };
+                self.message_bytes = sizes.eager_bytes();
+                self.message_offset = sizes.packets_before() * PACKET_PAYLOAD_BYTES as u32;
+            }
+            _ => {}
+        }
+        self
     }
 }
 

@@ -12,12 +12,12 @@ use huygens_cassini::{
     ContextId, CountingEventId, Destination, DmaOpcode, EventQueueId, Layout, LocalContextId,
     LocalProfileId, NicAddress, QueueOpcode, ResourceGroupId, ReturnCode, TransmitQueueId,
 };
-use huygens_sim_fabric::{PacketTag, Request, RequestKind};
+use huygens_sim_fabric::{PacketTag, PutForm, Request, RequestKind};
 
 use crate::Nic;
 use crate::command_queues::{Halt, Queue};
+use crate::completion::Completion;
 use crate::outbound::{Buffer, Payload};
-use crate::packet_tracking::Completion;
 
 /// A command of any form that sends a message. Inline commands are recast as DMA commands.
 struct Message {
@@ -129,7 +129,7 @@ impl Nic {
             return Err(Halt::Wait);
         }
         let completion = Completion {
-            queue: id,
+            queue: Some(id),
             event_queue: command.eq(),
             user_pointer: command.user_ptr(),
             kind,
@@ -149,6 +149,7 @@ impl Nic {
             restricted: command.restricted(),
             flush: command.flush(),
             source_error: false,
+            form: PutForm::Plain,
             message: tag,
             message_bytes: command.request_len(),
             message_offset: 0,

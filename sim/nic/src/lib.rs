@@ -12,6 +12,7 @@ mod ats;
 mod bar;
 mod command_check;
 mod command_queues;
+mod completion;
 mod config_space;
 mod defects;
 mod dma;

@@ -5,19 +5,19 @@ use huygens_bus::{Timestamp, VolatileSlice};
 use huygens_cassini::csr::packet_tracking::{
     self as block, PacketStatus, RecyclePacket, SimulatedResponse,
 };
-use huygens_cassini::csr::{Register, command_queues, errors, telemetry};
-use huygens_cassini::event::{InitiatorLongEvent, InitiatorShortEvent, PacketEvent};
+use huygens_cassini::csr::{Register, errors, telemetry};
+use huygens_cassini::event::PacketEvent;
 use huygens_cassini::{
-    EventQueueId, EventSize, EventType, FabricAddress, Layout, NodeId, PacketEventType, PacketSlot,
-    PortalList, ReturnCode, TransmitQueueId,
+    EventSize, EventType, FabricAddress, Layout, NodeId, PacketEventType, PacketSlot, PortalList,
+    ReturnCode,
 };
-use huygens_sim_fabric::{MessageTag, PacketTag, Reception, Request, RequestKind, Response};
+use huygens_sim_fabric::{MessageTag, PacketTag, Reception, Request, Response};
 use huygens_sim_host::Host;
 use slab::Slab;
 
 use crate::Nic;
+use crate::completion::{Completion, Outcome};
 use crate::dma::{Direction, Fault};
-use crate::event_engine::Side;
 use crate::outbound::Buffer;
 use crate::registers::Location;
 
@@ -26,17 +26,6 @@ use crate::registers::Location;
 const SWEEPS_PER_TIMEOUT: u8 = 8;
 /// The first sweep may come at once, so it takes one more.
 pub(crate) const SWEEPS_TO_TIME_OUT: u8 = SWEEPS_PER_TIMEOUT + 1;
-
-/// What a command asked to be told.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Completion {
-    pub(crate) queue: TransmitQueueId,
-    pub(crate) event_queue: EventQueueId,
-    pub(crate) user_pointer: u64,
-    pub(crate) kind: RequestKind,
-    pub(crate) reports_send: bool,
-    pub(crate) reports_success: bool,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MessageSlot(usize);
@@ -150,7 +139,7 @@ impl Nic {
             is_cancelled: false,
         };
         let slot = MessageSlot(tracking.messages.insert(message));
-        self.add_to_unanswered(completion.queue, 1);
+        self.note_opened(&completion);
         Some((slot, tag))
     }
 
@@ -160,11 +149,7 @@ impl Nic {
         let message = &mut self.blocks.tracking.messages[slot.0];
         let completion = message.completion;
         message.failure = message.failure.or(failure.map(|code| (code, false)));
-        if completion.reports_send {
-            let event =
-                InitiatorShortEvent::new().with_return_code(failure.unwrap_or(ReturnCode::OK));
-            self.report(&completion, EventType::SEND, event);
-        }
+        self.report_sent(&completion, failure);
         self.drop_hold(slot);
     }
 
@@ -227,45 +212,7 @@ impl Nic {
             return;
         }
         let Message { completion, failure, accepted_bytes, list, .. } = messages.remove(slot.0);
-        self.add_to_unanswered(completion.queue, -1);
-        if failure.is_some() || completion.reports_success {
-            let (code, at_target) = failure.unwrap_or((ReturnCode::OK, false));
-            let event = InitiatorShortEvent::new()
-                .with_return_code(code)
-                .with_tgt_error(at_target)
-                .with_mlength(accepted_bytes)
-                .with_ptl_list(list);
-            let event_type =
-                if completion.kind.fetches() { EventType::REPLY } else { EventType::ACK };
-            self.report(&completion, event_type, event);
-        }
-    }
-
-    #[inline]
-    fn add_to_unanswered(&mut self, queue: TransmitQueueId, change: i16) {
-        self.registers.update(command_queues::TRANSMIT_UNANSWERED.at(queue), |count| {
-            count.with_mem_q_ack_ctr(count.mem_q_ack_ctr().wrapping_add_signed(change))
-        });
-    }
-
-    #[inline]
-    fn report(
-        &mut self,
-        completion: &Completion,
-        event_type: EventType,
-        event: InitiatorShortEvent,
-    ) {
-        let event = event.with_event_type(event_type).with_user_ptr(completion.user_pointer);
-        if self.forces_long_events(completion.event_queue, Side::Initiator) {
-            let long = InitiatorLongEvent::from_words(
-                event.with_return_code(ReturnCode::NO_EVENT).words(),
-            );
-            let long =
-                long.with_event_size(EventSize::BYTES_32).with_return_code(event.return_code());
-            self.post_event(completion.event_queue, &long);
-        } else {
-            self.post_event(completion.event_queue, &event.with_event_size(EventSize::BYTES_16));
-        }
+        self.report_answered(&completion, Outcome { failure, accepted_bytes, list });
     }
 
     pub(crate) fn packet_deadline(&self) -> Option<Timestamp> {
@@ -298,7 +245,7 @@ impl Nic {
         let entry = block::Packet::new()
             .with_req_order(packet.is_ordered)
             .with_comp_data(completion.user_pointer)
-            .with_comp_cq(completion.queue.get())
+            .with_comp_cq(completion.queue.unwrap_or_default().get())
             .with_comp_eq(completion.event_queue)
             .with_get_vld(completion.kind.fetches());
         self.registers.set(block::PACKETS.at(slot), entry);
