@@ -124,6 +124,16 @@ pub enum BusError {
     /// The peer is on a fabric that this NIC is not cabled to.
     #[error("node {0} is on another fabric; give both processes the same HUYGENS_FABRIC")]
     OtherFabric(NodeId),
+    /// The switch cannot meet a reservation.
+    #[error("the switch has {free} {what} left for this NIC, not {wanted}")]
+    SwitchFull {
+        /// What it lacks.
+        what: &'static str,
+        /// How many were asked for.
+        wanted: usize,
+        /// How many it has.
+        free: usize,
+    },
 }
 
 impl BusError {

@@ -11,8 +11,8 @@ use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{InterruptVector, NodeId};
 
 use crate::{
-    BusAddress, BusError, DmaAccess, Findings, ForkGuard, Memory, Persistence, Route, Signal,
-    Timestamp, TranslationServices,
+    BusAddress, BusError, DmaAccess, FabricManager, Findings, ForkGuard, Memory, Observer,
+    Persistence, Route, Signal, Timestamp, TranslationServices,
 };
 
 /// One PCI function and the host around it. Clones refer to the same function.
@@ -217,4 +217,12 @@ pub trait Network: Debug + Send + Sync {
     /// # Errors
     /// If `route` leads where this backend cannot go.
     fn connect(&self, node: NodeId, route: &Route) -> Result<(), BusError>;
+
+    /// Whoever makes multicast trees in its switches, if this process can ask for any.
+    fn manager(&self) -> Option<&dyn FabricManager> {
+        None
+    }
+
+    /// From now on, tells `observer` how messages pass through the NIC, if the backend can see that.
+    fn watch(&self, _observer: Weak<dyn Observer>) {}
 }

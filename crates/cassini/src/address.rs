@@ -60,6 +60,17 @@ impl FabricAddress {
     pub const fn node(self) -> NodeId {
         NodeId::wrapping(self.nid() as usize)
     }
+
+    /// The same address in its multicast form, if that is what it is.
+    #[inline]
+    pub const fn as_multicast(self) -> Option<MulticastAddress> {
+        let (tree, blank) = (MulticastAddress::from_bits(self.0), MulticastAddress::new());
+        if tree.format() == blank.format() && tree.action() == blank.action() {
+            Some(tree)
+        } else {
+            None
+        }
+    }
 }
 
 /// A destination fabric address in its multicast form.

@@ -32,6 +32,7 @@ pub mod event;
 mod ids;
 pub mod mailbox;
 pub mod pci;
+pub mod reduction;
 pub mod translation;
 
 pub use address::{Destination, FabricAddress, MatchId, MulticastAddress, NicAddress, ProcessBits};

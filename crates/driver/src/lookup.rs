@@ -35,7 +35,7 @@ impl Hardware {
         let (registers, pools) = (&self.registers, &self.pools);
         let mut lookup = lock(&self.lookup);
         let known = lookup.networks.get(&network);
-        let key_in = |network_entry: usize| EndpointKey::unicast(network_entry as u8, destination);
+        let key_in = |network_entry: usize| EndpointKey::of(network_entry as u8, destination);
         require(
             known.is_none_or(|(entry, keys)| !keys.contains(&key_in(*entry).words()[0])),
             || {

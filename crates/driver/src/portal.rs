@@ -10,8 +10,8 @@ use huygens_cassini::csr::list_engine::{
 use huygens_cassini::csr::message_state::Cancel;
 use huygens_cassini::csr::telemetry;
 use huygens_cassini::{
-    BufferId, Destination, EventQueueId, PortalId, PortalIndex, PortalList, PortalState, ProcessId,
-    VirtualNetworkId,
+    BufferId, Destination, EventQueueId, MulticastAddress, PortalId, PortalIndex, PortalList,
+    PortalState, ProcessId, VirtualNetworkId,
 };
 
 use crate::error::require;
@@ -36,6 +36,8 @@ pub struct PortalOptions {
     pub has_flow_control: bool,
     /// Its events have their long form.
     pub has_long_events: bool,
+    /// Its locally managed entries take restricted requests, as a tree's reduction packets are.
+    pub packs_restricted: bool,
 }
 
 impl PortalOptions {
@@ -96,6 +98,7 @@ impl ResourceGroup {
                 .with_is_matching(options.is_matching)
                 .with_do_space_check(options.checks_space || needs_permit && cache_permit.is_none())
                 .with_en_flowctrl(options.has_flow_control)
+                .with_en_restricted_unicast_lm(options.packs_restricted)
                 .with_use_long_event(options.has_long_events)
         });
         hardware.registers.flush();
@@ -136,6 +139,23 @@ impl Portal {
             route: device.hardware.add_route(network, destination, self.id())?,
             portal: self.clone(),
         })
+    }
+
+    /// Leads the packets of a multicast tree here, if they are for `index`, which is below 32.
+    ///
+    /// # Errors
+    /// If those are already bound, or no lookup entry is left.
+    pub fn bind_tree(
+        &self,
+        network: VirtualNetworkId,
+        tree: MulticastAddress,
+        index: PortalIndex,
+    ) -> Result<PortalBinding, Error> {
+        let hardware = self.0.group.hardware();
+        hardware.check_usable()?;
+        check_network(network)?;
+        let route = hardware.add_route(network, Destination::multicast(tree, index), self.id())?;
+        Ok(PortalBinding { route, portal: self.clone() })
     }
 
     /// Stops the messages that matched an entry before it was unlinked and are still arriving.

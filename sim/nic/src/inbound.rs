@@ -51,8 +51,9 @@ impl Nic {
     #[inline]
     fn is_for_another_node(&mut self, request: &Request) -> bool {
         let check = self.registers.get(inbound_engine::NODE_CHECK);
-        let is_wrong =
-            check.dfa_chk_en() & 1 != 0 && check.dfa_nid() != request.destination.address.node();
+        let is_wrong = check.dfa_chk_en() & 1 != 0
+            && check.dfa_nid() != request.destination.address.node()
+            && request.destination.address.as_multicast().is_none();
         if is_wrong {
             self.count(telemetry::WRONG_NODE_PACKETS);
             self.raise(errors::WRONG_NODE);

@@ -47,6 +47,9 @@ impl Nic {
     ) -> Result<PortalId, ReturnCode> {
         let key = (network, destination.address.endpoint(), destination.index_extension);
         let found = match self.blocks.lookup.memo.get(&key) {
+            _ if destination.address.as_multicast().is_some() => {
+                self.search(network, destination)?
+            }
             _ if !destination.address.node().is_unicast() => {
                 self.raise(errors::INVALID_DESTINATION);
                 return Err(ReturnCode::INVALID_DFA_FORMAT);
@@ -79,7 +82,7 @@ impl Nic {
             self.raise(errors::UNKNOWN_VIRTUAL_NETWORK);
             return Err(ReturnCode::VNI_NOT_FOUND);
         };
-        let key = EndpointKey::unicast(network as u8, destination);
+        let key = EndpointKey::of(network as u8, destination);
         let Some(entry) =
             self.first_match(&lookup.valid_endpoints, unit::ENDPOINT_X, unit::ENDPOINT_Y, key)
         else {

@@ -106,6 +106,13 @@ impl EndpointKey {
             .with_index_ext(destination.index_extension)
     }
 
+    /// The same for a destination of either form.
+    pub fn of(network: u8, destination: Destination) -> Self {
+        let key = Self::unicast(network, destination);
+        let tree = destination.address.as_multicast();
+        tree.map_or(key, |tree| key.with_is_multicast(true).with_multicast_id(tree.multicast_id()))
+    }
+
     /// The Y word that makes an entry with this X word match exactly.
     #[must_use]
     pub fn inverted(self) -> Self {
