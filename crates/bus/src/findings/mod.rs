@@ -46,6 +46,7 @@ pub struct Findings(Arc<Mutex<Record>>);
 #[derive(Debug, Default)]
 struct Record {
     file: Option<PathBuf>,
+    is_off_stderr: bool,
     findings: Vec<Finding>,
     unchecked: Vec<String>,
 }
@@ -78,6 +79,11 @@ impl Findings {
         let path = prepared.map_err(|cause| BusError::FindingsFile { path: path.into(), cause })?;
         lock(&self.0).file = Some(path);
         Ok(())
+    }
+
+    /// For a test that provokes findings by the hundred.
+    pub fn keep_off_stderr(&self) {
+        lock(&self.0).is_off_stderr = true;
     }
 
     /// Reports a bug.
@@ -116,7 +122,9 @@ impl Record {
     }
 
     fn publish(&self, message: &dyn fmt::Display, add: impl FnOnce(&Path) -> io::Result<()>) {
-        say(message);
+        if !self.is_off_stderr {
+            say(message);
+        }
         if let Some(path) = &self.file
             && let Err(cause) = add(path)
         {
@@ -170,6 +178,7 @@ mod tests {
 
     fn writing_to(path: &Path) -> Findings {
         let findings = Findings::default();
+        findings.keep_off_stderr();
         findings.copy_to_file(path).unwrap();
         findings
     }

@@ -1,4 +1,4 @@
-//! The device `sim:strict`, through the library.
+//! The device `sim:strict`, through the library, and the properties of DMA mapping.
 //!
 //! Tests that need a real pin are reported as ignored on a host that gives none. They run one
 //! after another, since one unmaps memory whose address no other thread may take.
@@ -8,6 +8,7 @@
 
 mod jobs;
 mod limits;
+mod mapping;
 mod pins;
 mod rig;
 mod visibility;
@@ -15,7 +16,7 @@ mod visibility;
 use std::process::ExitCode;
 
 use huygens_sim_attach::Strict;
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Arguments;
 
 /// A test's name, and its body.
 type Case = (&'static str, fn());
@@ -41,14 +42,8 @@ fn main() -> ExitCode {
         (visibility::ANYWHERE, true),
     ];
     let trials = groups.into_iter().flat_map(|(cases, can_run)| {
-        cases.iter().map(move |&(name, case)| {
-            let body = move || {
-                case();
-                Ok(())
-            };
-            Trial::test(name, body).with_ignored_flag(!can_run)
-        })
+        cases.iter().map(move |&(name, case)| rig::trial(name, can_run, case))
     });
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+    libtest_mimic::run(&arguments, trials.chain(mapping::trials()).collect()).exit_code()
 }

@@ -1,22 +1,36 @@
 //! A strict NIC that talks to itself, and pages to abuse.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use huygens::{Access, Domain, Error, Region, Registration};
 use huygens_sim_attach::{InProcess, LockLimit, Strict};
+use libtest_mimic::Trial;
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, mprotect, munmap};
 
 pub(crate) const PAGE: usize = 4096;
 const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
+pub(crate) fn trial(name: &str, can_run: bool, body: impl FnOnce() + Send + 'static) -> Trial {
+    let passes_unless_it_panics = || {
+        body();
+        Ok(())
+    };
+    Trial::test(name, passes_unless_it_panics).with_ignored_flag(!can_run)
+}
+
 /// It has no limit on locked memory unless `adjust` gives it one.
-pub(crate) fn open_with(adjust: impl FnOnce(&mut Strict)) -> Domain {
+pub(crate) fn nic(adjust: impl FnOnce(&mut Strict)) -> InProcess {
     let mut nic = InProcess::on_fabric(format!("strict-{}", std::process::id()).as_bytes());
     let strict = nic.strict.insert(Strict::default());
     strict.lock_limit = LockLimit::Bytes(u64::MAX);
     adjust(strict);
-    Domain::builder().open_on(nic.attach().unwrap()).unwrap()
+    nic
+}
+
+pub(crate) fn open_with(adjust: impl FnOnce(&mut Strict)) -> Domain {
+    Domain::builder().open_on(nic(adjust).attach().unwrap()).unwrap()
 }
 
 pub(crate) fn open() -> Domain {
@@ -75,11 +89,17 @@ impl Pages {
 
     /// Maps other pages in their place.
     pub(crate) fn replace(&self, value: u8) {
-        let (at, length) = (Some(self.start.addr()), NonZeroUsize::new(self.bytes).unwrap());
+        self.replace_part(0..self.bytes);
+        self.fill(value);
+    }
+
+    pub(crate) fn replace_part(&self, bytes: Range<usize>) {
+        assert!(bytes.end <= self.bytes);
+        let at = self.start.addr().checked_add(bytes.start);
+        let length = NonZeroUsize::new(bytes.len()).unwrap();
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED;
         // SAFETY: the range is ours, and nothing refers to it.
         unsafe { mmap_anonymous(at, length, READ_WRITE, flags) }.unwrap();
-        self.fill(value);
     }
 
     /// Gives the pages back to the kernel, as `malloc_trim` does.
