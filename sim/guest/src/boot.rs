@@ -13,16 +13,23 @@ use huygens_sim_fabric::shared_memory::FabricId;
 
 use crate::TIME_LIMIT;
 use crate::packages::QEMU;
+use crate::peer_device::PeerDevice;
 
 /// QEMU's teaching device, which stands for anything that is not a Cassini.
 pub(crate) const OTHER_DEVICE: &str = "0000:00:05.0";
 
 /// Gives the lines of the guest's console, which are also printed as they come.
-pub(crate) fn run(kernel: &Path, initramfs: &Path, fabric: &str) -> Result<Vec<String>> {
+pub(crate) fn run(
+    kernel: &Path,
+    initramfs: &Path,
+    fabric: &str,
+    peer_device: &PeerDevice,
+) -> Result<Vec<String>> {
     let mut command = Command::new(QEMU);
     command
         .args(["-accel", "tcg", "-cpu", "max", "-smp", "1", "-nodefaults", "-no-reboot"])
         .args(["-display", "none", "-nic", "none", "-serial", "stdio", "-device", "edu,addr=5"])
+        .args(peer_device.qemu_arguments())
         .args(["-append", "console=ttyS0 quiet panic=-1 intel_iommu=on cryptomgr.notests"])
         .args([Path::new("-kernel"), kernel, Path::new("-initrd"), initramfs])
         .stdin(Stdio::null())

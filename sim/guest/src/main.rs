@@ -5,6 +5,7 @@ mod boot;
 mod file_peer;
 mod initramfs;
 mod packages;
+mod peer_device;
 mod programs;
 mod verdict;
 
@@ -17,16 +18,17 @@ use anyhow::{Context, Result};
 use file_peer::FilePeer;
 use huygens_sim_attach::QemuNic;
 use huygens_sim_guest::{
-    CARD_VARIABLE, HOST_INBOX_VARIABLE, OTHER_DEVICE_VARIABLE, TRAVELLING_FILE,
+    CARD_VARIABLE, HOST_INBOX_VARIABLE, OTHER_DEVICE_VARIABLE, PEER_BAR_VARIABLE, TRAVELLING_FILE,
 };
 use initramfs::Initramfs;
 use packages::Packages;
+use peer_device::PeerDevice;
 
 const CRATE_DIRECTORY: &str = env!("CARGO_MANIFEST_DIR");
 /// The test programs that the guest's `/init` runs.
-const PROGRAMS: [&str; 2] = ["in_guest", "conformance"];
+const PROGRAMS: [&str; 3] = ["in_guest", "conformance", "strict"];
 /// From power-on to power-off.
-const TIME_LIMIT: Duration = Duration::from_secs(360);
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 fn main() -> Result<()> {
     let start = Instant::now();
@@ -39,11 +41,13 @@ fn main() -> Result<()> {
     let peer = FilePeer::start(&fabric, fs::read(packages.busybox())?)?;
     let image = directory.join(format!("{fabric}.cpio"));
     pack(&image, &packages, &programs, &peer).context("cannot build the initramfs")?;
+    let peer_device = PeerDevice::create(&directory.join(format!("{fabric}.bar")))?;
     let power_on = Instant::now();
-    let console = boot::run(&packages.kernel(), &image, &fabric);
+    let console = boot::run(&packages.kernel(), &image, &fabric, &peer_device);
     fs::remove_file(&image)?;
 
     let passed = verdict::count_passed(&console?)?;
+    peer_device.check()?;
     let bytes = peer.finish()?;
     println!(
         "{passed} tests passed in the guest, and the host received its {bytes} bytes intact \
@@ -60,6 +64,7 @@ fn pack(image: &Path, packages: &Packages, programs: &[PathBuf], peer: &FilePeer
         ("HUYGENS_DEVICE", format!("vfio:{}", QemuNic::PCI_ADDRESS)),
         (CARD_VARIABLE, QemuNic::PCI_ADDRESS.into()),
         (OTHER_DEVICE_VARIABLE, boot::OTHER_DEVICE.into()),
+        (PEER_BAR_VARIABLE, peer_device::GUEST_PATH.into()),
         (HOST_INBOX_VARIABLE, peer.descriptor.to_string()),
     ] {
         writeln!(environment, "export {name}='{value}'")?;

@@ -5,4 +5,5 @@
 mod card;
 mod mapping;
 mod opening;
+mod peer;
 mod transfer;
