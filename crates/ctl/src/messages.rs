@@ -124,8 +124,10 @@ pub struct LiveRegion {
     pub bytes: usize,
     /// What peers may do.
     pub rights: String,
-    /// Its name, and the code that made it.
-    pub label: String,
+    /// What the program calls it, which may be nothing.
+    pub name: String,
+    /// The code that made it.
+    pub caller: String,
 }
 
 /// A registration that a cache holds.

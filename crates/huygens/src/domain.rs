@@ -9,12 +9,17 @@ use huygens_backend::DeviceName;
 use huygens_bus::{Bus, Finding};
 use huygens_cassini::csr::telemetry;
 use huygens_cassini::{Chip, ProcessId, VirtualNetworkId};
-use huygens_driver::{AddressContext, CommunicationProfile, Device, DeviceOptions, ResourceGroup};
+use huygens_driver::{
+    AddressContext, CommunicationProfile, Device, DeviceOptions, Mapping, ResourceGroup,
+};
+use huygens_mr_cache::Cache;
 
 use crate::agent::Agent;
+use crate::control::{Inventory, Process};
 use crate::error::Lift;
 use crate::exposure::RegionPortal;
-use crate::{Address, Error};
+use crate::settings::Settings;
+use crate::{Address, CacheSettings, Error, MonitorChoice};
 
 /// A domain has its NIC to itself, so any process id would do.
 const PROCESS: ProcessId = ProcessId::ZERO;
@@ -49,6 +54,8 @@ pub struct DomainBuilder {
     translation: Translation,
     virtual_network: u16,
     peer_timeout: Duration,
+    cache: Option<CacheSettings>,
+    has_control_socket: bool,
 }
 
 /// An open NIC, on which regions and endpoints are made. Clones refer to the same one, and can be
@@ -61,6 +68,9 @@ pub(crate) struct Shared {
     /// Started when first needed.
     pub(crate) agent: Mutex<Option<Arc<Agent>>>,
     pub(crate) portal: Arc<RegionPortal>,
+    pub(crate) cache: Cache<Mapping>,
+    /// Kept only for the control socket.
+    pub(crate) inventory: Option<Arc<Inventory>>,
     pub(crate) context: AddressContext,
     pub(crate) profile: CommunicationProfile,
     pub(crate) group: ResourceGroup,
@@ -99,19 +109,43 @@ impl DomainBuilder {
         Self { peer_timeout, ..self }
     }
 
+    /// The registration cache's limits and monitor, in place of the `FI_MR_CACHE_` variables and
+    /// the file that `HUYGENS_CONFIG` names.
+    pub fn cache(self, settings: CacheSettings) -> Self {
+        Self { cache: Some(settings), ..self }
+    }
+
+    /// Whether to answer `huygens ctl`, unless `HUYGENS_CTL` says. The default is not to. Once
+    /// open, the socket stays so until the process ends.
+    pub fn control_socket(self, is_wanted: bool) -> Self {
+        Self { has_control_socket: is_wanted, ..self }
+    }
+
     /// Opens the device, and resets and initialises it.
     ///
     /// # Errors
     /// If a setting is not valid, or the device cannot be opened.
     pub fn open(&self) -> Result<Domain, Error> {
         let device = DeviceName::resolve(self.device.as_deref()).lift()?;
+        let settings = Settings::of_process()?;
+        // The limit on arenas comes before the NIC's threads do.
+        let process = Process::get(&settings);
+        let has_control_socket = settings.has_control_socket.unwrap_or(self.has_control_socket);
+        let cache = Some(self.cache.clone().unwrap_or(settings.cache));
         let chip =
             if self.translation == Translation::Ats { Chip::Cassini2 } else { Chip::Cassini1 };
-        self.open_on(device.open_simulating(chip, self.fabric.as_deref()).lift()?)
+        let bus = device.open_simulating(chip, self.fabric.as_deref()).lift()?;
+        let domain = Self { cache, has_control_socket, ..self.clone() }.open_on(bus)?;
+        process.enrol(&domain);
+        if has_control_socket {
+            process.open_socket();
+        }
+        Ok(domain)
     }
 
     /// Like [`Self::open`], on a seam of the caller's making, such as a test kit's. Nothing from
-    /// here down reads the environment.
+    /// here down reads the environment, and `huygens ctl` does not see the domain. It caches only
+    /// if given [settings](Self::cache), since hits depend on where memory happens to lie.
     ///
     /// # Errors
     /// If a setting is not valid, or the device fails.
@@ -135,7 +169,10 @@ impl DomainBuilder {
             Translation::Ats => huygens_driver::Translation::Ats,
         };
         let (node, route) = (group.device().node_id(), bus.network.route());
+        let uncached = || CacheSettings::with_monitor(MonitorChoice::Disabled);
         Ok(Domain(Arc::new(Shared {
+            cache: Cache::new(self.cache.clone().unwrap_or_else(uncached)),
+            inventory: self.has_control_socket.then(|| Inventory::new(bus.fork_guard.clone())),
             context: group.create_context(&translation).lift()?,
             profile: group.create_profile(network).lift()?,
             portal: RegionPortal::open(&group, network, PROCESS)?,
@@ -167,6 +204,8 @@ impl Domain {
             translation: Translation::default(),
             virtual_network: 1,
             peer_timeout: Duration::from_secs(10),
+            cache: None,
+            has_control_socket: false,
         }
     }
 

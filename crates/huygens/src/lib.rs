@@ -12,6 +12,9 @@
 //! and take its [`Completion`] by [polling](Endpoint::poll), by [waiting](Endpoint::wait), or from
 //! an event loop through a [descriptor](Endpoint::wait_descriptor).
 //!
+//! Memory need not be a region to be sent: [`Endpoint::put_bytes`] and [`Domain::register_cached`]
+//! register it on the fly, through a cache that watches for it being freed.
+//!
 //! A write can be made to outlast a power cut, if its region is [`PersistentMemory`]. A
 //! [chain](Operation::chain) writes, persists, verifies and publishes in one round trip.
 //!
@@ -22,6 +25,8 @@ mod access;
 mod address;
 mod agent;
 mod atomic;
+mod cache;
+mod control;
 mod descriptor;
 mod digest;
 mod domain;
@@ -34,6 +39,7 @@ mod persistent;
 mod region;
 mod registration;
 mod remote;
+mod settings;
 mod topology;
 
 pub use access::Access;
@@ -47,6 +53,9 @@ pub use error::{Error, ErrorKind, Limit};
 pub use huygens_bus::Platform;
 pub use huygens_bus::{Finding, FindingKind};
 pub use huygens_cassini::{Chip, NodeId, ReturnCode};
+pub use huygens_mr_cache::{
+    MonitorChoice, MonitorStatus, Settings as CacheSettings, Statistics as CacheStatistics,
+};
 pub use huygens_vfio::discovery::{Cpu, CpuSet, IommuGroup, Nic, NumaNode, PciAddress, PcieLink};
 pub use operation::{Level, Operation};
 pub use peer_memory::{PeerMemory, Revoker};

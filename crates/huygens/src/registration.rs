@@ -1,13 +1,15 @@
 //! Making regions: what a caller can ask of one, and where its memory comes from.
 
 use std::borrow::Cow;
+use std::panic::Location;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use huygens_bus::{Caller, DmaAccess, Label, Memory, Platform, Signal};
+use huygens_bus::{Caller, DmaAccess, Label, Memory, PAGE_BYTES, Platform, Signal};
 use huygens_driver::Mapping;
 
 use crate::agent::Subject;
+use crate::control::Listing;
 use crate::descriptor::Traits;
 use crate::error::Lift;
 use crate::{Access, Domain, Error, PersistentMemory, Region, RegionDescriptor, RemoteKey};
@@ -110,13 +112,9 @@ impl Registration {
         if self.is_read_only { DmaAccess::Read } else { DmaAccess::ReadWrite }
     }
 
-    #[track_caller]
-    pub(crate) fn label(&self) -> Label {
-        let mut label = Label::here(self.name.clone());
-        if let Some(caller) = &self.caller {
-            label.caller = Caller::Foreign(caller.clone());
-        }
-        label
+    pub(crate) fn label(&self, line: &'static Location<'static>) -> Label {
+        let caller = self.caller.clone().map_or(Caller::Source(line), Caller::Foreign);
+        Label { name: self.name.clone(), caller }
     }
 }
 
@@ -188,9 +186,12 @@ impl Domain {
             // Its address may lie in no page at all, and a mapping has at least one.
             memory = self.device().allocate_memory(0).lift()?;
         }
-        memory.set_label(how.label());
-        let mapping = self.0.context.map(memory.clone(), how.dma_access()).lift()?;
-        Ok(Placement { mapping: Arc::new(mapping), memory })
+        let caller = Location::caller();
+        memory.set_label(how.label(caller));
+        let mapping = Arc::new(self.map_with_room(&memory, how.dma_access())?);
+        let pinned = if memory.is_peer() { 0 } else { memory.covering_bytes(PAGE_BYTES as u64) };
+        let listing = self.list(&memory, pinned as usize, how, caller);
+        Ok(Placement { mapping, memory, _listing: listing })
     }
 
     /// Gives mapped memory a key and rights, which are the region's own even where its mapping is
@@ -230,6 +231,7 @@ pub(crate) struct Placement {
     pub(crate) mapping: Arc<Mapping>,
     /// Lies within the mapping's memory.
     pub(crate) memory: Memory,
+    pub(crate) _listing: Option<Listing>,
 }
 
 impl Placement {

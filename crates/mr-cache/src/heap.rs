@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{env, fmt, fs, io};
 
 use crate::lock;
 use crate::process::spawn_service;
@@ -61,17 +61,17 @@ pub struct Trimmer {
     thread: Mutex<Option<Sender<()>>>,
 }
 
-#[derive(Debug)]
 struct Work {
-    release_pins: fn(),
+    release_pins: Box<dyn Fn() + Send + Sync>,
     calls: AtomicU64,
 }
 
 impl Trimmer {
     /// One that is not enabled. Each trim first calls `release_pins`, because the kernel cannot
     /// have a page back while it is pinned.
-    pub fn new(interval: Duration, release_pins: fn()) -> Self {
-        let work = Arc::new(Work { release_pins, calls: AtomicU64::new(0) });
+    pub fn new(interval: Duration, release_pins: impl Fn() + Send + Sync + 'static) -> Self {
+        let work =
+            Arc::new(Work { release_pins: Box::new(release_pins), calls: AtomicU64::new(0) });
         Self { work, interval, thread: Mutex::new(None) }
     }
 
@@ -117,6 +117,12 @@ impl Trimmer {
     /// How many trims have ended, of both kinds.
     pub fn calls(&self) -> u64 {
         self.work.calls.load(Relaxed)
+    }
+}
+
+impl fmt::Debug for Work {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Work").field("calls", &self.calls).finish_non_exhaustive()
     }
 }
 

@@ -81,6 +81,10 @@ impl Domain {
                 "an endpoint's depth must be from 1 to {MAX_DEPTH}, not {depth}"
             )));
         }
+        self.with_room(|| self.make_endpoint(depth))
+    }
+
+    fn make_endpoint(&self, depth: usize) -> Result<Endpoint, Error> {
         let (group, profile) = (&self.0.group, &self.0.profile);
         // One block's worth more for each operation lets acknowledgements be batched.
         let options =
@@ -114,6 +118,11 @@ impl Domain {
 impl Endpoint {
     /// The most that one inject carries.
     pub const MAX_INJECT_BYTES: usize = 256;
+
+    #[inline]
+    pub(crate) fn domain(&self) -> &Domain {
+        &self.domain
+    }
 
     /// How many operations are under way, quiet ones included. A chain counts once for each of its
     /// writes, and at least once.
