@@ -46,3 +46,26 @@ pub const CAPABILITY_MSIX: u8 = 0x11;
 pub const EXPRESS_DEVICE_CONTROL_2: u16 = 0x28;
 /// In Device Control 2: the device may issue PCIe atomic operations.
 pub const ATOMIC_REQUESTER_ENABLE: u16 = 1 << 6;
+
+/// More than fit in configuration space, so a looping list ends.
+const MAX_CAPABILITIES: usize = 48;
+
+/// Where the capability with this id starts, if the function lists it.
+///
+/// # Errors
+/// If `read` fails.
+pub fn find_capability<Error>(
+    id: u8,
+    read: impl Fn(ConfigOffset) -> Result<u16, Error>,
+) -> Result<Option<ConfigOffset>, Error> {
+    let [mut next, _] = read(FIRST_CAPABILITY)?.to_le_bytes();
+    for _ in 0..MAX_CAPABILITIES {
+        let offset @ ConfigOffset(1..) = ConfigOffset(u16::from(next & 0xfc)) else { break };
+        let [found, following] = read(offset)?.to_le_bytes();
+        if found == id {
+            return Ok(Some(offset));
+        }
+        next = following;
+    }
+    Ok(None)
+}

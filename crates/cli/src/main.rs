@@ -10,6 +10,10 @@ mod input;
 mod output;
 mod partner;
 #[cfg(feature = "sim")]
+mod replay;
+mod report;
+mod selftest;
+#[cfg(feature = "sim")]
 mod sim;
 
 use std::io::{self, Write};
@@ -68,6 +72,11 @@ enum Command {
     Devices(devices::Arguments),
     /// Check that this host can lend a card to a process, and say how to fix it
     Doctor(doctor::Arguments),
+    /// Bring a NIC up in stages, and say how far it gets
+    Selftest(selftest::Arguments),
+    /// Run a self-test's report against the model, and list where the card differed
+    #[cfg(feature = "sim")]
+    Replay(replay::Arguments),
     /// Measure between two processes, and check the data
     Bench(bench::Arguments),
     /// Run a simulated NIC for other processes
@@ -117,6 +126,9 @@ fn main() -> ExitCode {
         Command::Csr(arguments) => csr::run(&common, &arguments),
         Command::Devices(arguments) => devices::run(&common, &arguments),
         Command::Doctor(arguments) => doctor::run(&common, &arguments),
+        Command::Selftest(arguments) => selftest::run(&common, &arguments),
+        #[cfg(feature = "sim")]
+        Command::Replay(arguments) => replay::run(&common, &arguments),
         Command::Bench(arguments) => bench::run(&common, &arguments),
         #[cfg(feature = "sim")]
         Command::Sim(arguments) => sim::run(&common, &arguments),

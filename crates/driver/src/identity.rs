@@ -9,8 +9,6 @@ use crate::Error;
 
 /// The `platform` of an FPGA prototype, which even the vendor's driver refuses.
 const FPGA: u8 = 3;
-/// More than fit in configuration space, so a looping list ends.
-const MAX_CAPABILITIES: usize = 48;
 
 /// What a device is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,17 +21,25 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Identifies the device, by reading only.
+    /// The generation that the device's PCI ids give. No register is read.
     ///
     /// # Errors
-    /// If it is not a Cassini that this driver can run, or does not answer.
-    pub fn read(bus: &Bus) -> Result<Self, Error> {
+    /// If it is not a Cassini, or does not answer.
+    pub fn read_chip(bus: &Bus) -> Result<Chip, Error> {
         let read = |offset| bus.config.read_config(offset);
         let id = PciId { vendor: read(pci::VENDOR_ID)?, device: read(pci::DEVICE_ID)? };
         if id.vendor == u16::MAX {
             return Err(Error::DeviceGone);
         }
-        let chip = Chip::from_pci_id(id).ok_or(Error::NotCassini(id))?;
+        Chip::from_pci_id(id).ok_or(Error::NotCassini(id))
+    }
+
+    /// Identifies the device, by reading only.
+    ///
+    /// # Errors
+    /// If it is not a Cassini that this driver can run, or does not answer.
+    pub fn read(bus: &Bus) -> Result<Self, Error> {
+        let chip = Self::read_chip(bus)?;
         let word = bus.bar.read(management::REVISION.offset());
         let revision = Revision::from_words(&[word]);
         if word == u64::MAX {
@@ -41,7 +47,9 @@ impl Identity {
         }
         let is_known =
             (1..=chip.choose(2, 1)).contains(&revision.rev()) && revision.platform() < FPGA;
-        if !is_known || (PciId { vendor: revision.vendor_id(), device: revision.device_id() }) != id
+        if !is_known
+            || (PciId { vendor: revision.vendor_id(), device: revision.device_id() })
+                != chip.pci_id()
         {
             return Err(Error::Unsupported(word));
         }
@@ -54,21 +62,10 @@ pub(crate) fn enable_mastering(bus: &Bus) -> Result<(), BusError> {
     let set =
         |offset, bits: u16| bus.config.write_config(offset, bus.config.read_config(offset)? | bits);
     set(pci::COMMAND, pci::COMMAND_MEMORY_SPACE | pci::COMMAND_BUS_MASTER)?;
-    let mut offset = bus.config.read_config(pci::FIRST_CAPABILITY)? & 0xfc;
-    for _ in 0..MAX_CAPABILITIES {
-        if offset == 0 {
-            break;
-        }
-        let [id, next] = bus.config.read_config(ConfigOffset(offset))?.to_le_bytes();
-        if id == pci::CAPABILITY_EXPRESS {
-            return set(
-                ConfigOffset(offset + pci::EXPRESS_DEVICE_CONTROL_2),
-                pci::ATOMIC_REQUESTER_ENABLE,
-            );
-        }
-        offset = u16::from(next & 0xfc);
-    }
-    Ok(())
+    let express = pci::find_capability(pci::CAPABILITY_EXPRESS, |at| bus.config.read_config(at))?;
+    express.map_or(Ok(()), |ConfigOffset(start)| {
+        set(ConfigOffset(start + pci::EXPRESS_DEVICE_CONTROL_2), pci::ATOMIC_REQUESTER_ENABLE)
+    })
 }
 
 /// Stops all DMA by the device.

@@ -22,6 +22,7 @@ mod vfio_user;
 mod virtual_fabric;
 
 pub use huygens_sim_host::LockLimit;
+pub use huygens_sim_nic::{Defect, Defects};
 pub use in_process::InProcess;
 pub use qemu::QemuNic;
 pub use served::ServedNic;

@@ -11,7 +11,7 @@ use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::switch::{Crossing, Switch};
 use huygens_sim_fabric::{Cable, Departure, Filling, Request};
 use huygens_sim_host::DirectHost;
-use huygens_sim_nic::Nic;
+use huygens_sim_nic::{Defects, Nic};
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
@@ -105,6 +105,16 @@ impl VirtualFabric {
             let mut machine = lock(&slot.machine);
             if machine.wiring.node == node {
                 machine.host.address_spaces.omits_invalidations = true;
+            }
+        }
+    }
+
+    /// Gives the NIC of `node` these defects, and resets it.
+    pub fn plant(&self, node: NodeId, defects: Defects) {
+        for slot in self.0.slots() {
+            let mut machine = lock(&slot.machine);
+            if machine.wiring.node == node {
+                machine.nic.plant(defects);
             }
         }
     }

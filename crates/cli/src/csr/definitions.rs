@@ -17,31 +17,31 @@ const FILE_ADVICE: &str = "give HPE's csr_defs.json, as UTF-8";
 const MAX_ENTRY_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
-pub(super) struct Definition {
-    pub(super) name: String,
+pub(crate) struct Definition {
+    pub(crate) name: String,
     pub(super) offset: u32,
     pub(super) entries: usize,
     stride: usize,
-    pub(super) words: usize,
-    pub(super) fields: Vec<FieldDefinition>,
+    pub(crate) words: usize,
+    pub(crate) fields: Vec<FieldDefinition>,
     /// The driver or the model uses it. On the simulator the rest read as zero.
-    pub(super) is_ours: bool,
+    pub(crate) is_ours: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct FieldDefinition {
-    pub(super) name: String,
+pub(crate) struct FieldDefinition {
+    pub(crate) name: String,
     pub(super) lsb: usize,
     pub(super) width: usize,
 }
 
 /// Every known register, in order of offset.
 #[derive(Debug)]
-pub(super) struct Definitions(pub(super) Vec<Definition>);
+pub(crate) struct Definitions(pub(super) Vec<Definition>);
 
 impl Definitions {
     /// Ours, and those of `file`, which has the last word on any that both have.
-    pub(super) fn load(file: Option<&Path>) -> Result<Self, BadInput> {
+    pub(crate) fn load(file: Option<&Path>) -> Result<Self, BadInput> {
         let mut by_name: BTreeMap<_, _> =
             csr::all().iter().map(|info| (info.name.to_owned(), Definition::from(info))).collect();
         if let Some(path) = file {
@@ -54,6 +54,19 @@ impl Definitions {
         let mut all: Vec<_> = by_name.into_values().collect();
         all.sort_by_key(|definition| definition.offset);
         Ok(Self(all))
+    }
+
+    /// The register, entry and word at `offset` of `chip`. Of two that overlap, ours wins.
+    #[cfg(feature = "sim")]
+    pub(crate) fn at(&self, offset: BarOffset, chip: Chip) -> Option<(&Definition, usize, usize)> {
+        let places =
+            self.0.iter().filter(|register| register.exists_on(chip)).filter_map(|register| {
+                let within = offset.0.checked_sub(register.offset)? as usize;
+                let (entry, word) = (within / register.stride, within % register.stride / 8);
+                (entry < register.entries && word < register.words)
+                    .then_some((register, entry, word))
+            });
+        places.max_by_key(|(register, ..)| register.is_ours)
     }
 
     /// The register and entry that `NAME` or `NAME[INDEX]` means on `chip`.
@@ -90,7 +103,25 @@ impl From<&RegisterInfo> for Definition {
     }
 }
 
+#[cfg(feature = "sim")]
+impl FieldDefinition {
+    /// The part of this field that lies in `word` of its entry, if that word holds `value`.
+    pub(crate) fn within(&self, word: usize, value: u64) -> Option<u64> {
+        let (start, end) = (self.lsb.max(64 * word), (self.lsb + self.width).min(64 * (word + 1)));
+        (start < end).then(|| value >> (start % 64) & u64::MAX >> (64 - (end - start)))
+    }
+}
+
 impl Definition {
+    /// Its name, with the entries from `first` to `last` if it is a table.
+    pub(crate) fn label(&self, first: usize, last: usize) -> String {
+        match (self.entries, first == last) {
+            (1, _) => self.name.clone(),
+            (_, true) => format!("{}[{first}]", self.name),
+            (_, false) => format!("{}[{first} to {last}]", self.name),
+        }
+    }
+
     pub(super) fn exists_on(&self, chip: Chip) -> bool {
         chip.has_register(&self.name)
     }

@@ -1,21 +1,29 @@
 //! `huygens csr`: the control and status registers, by name.
 
+mod access;
 mod definitions;
 mod off_limits;
-mod script;
+pub(crate) mod script;
 mod value;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use definitions::{Definition, Definitions};
-use huygens_bus::Bus;
-use huygens_cassini::{Chip, csr};
+pub(crate) use access::{Access, CheckedAccess, Patch, Reading};
+use anyhow::ensure;
+use definitions::Definition;
+pub(crate) use definitions::Definitions;
+use huygens::{PciAddress, Topology};
+use huygens_backend::DeviceName;
+use huygens_bus::Bar;
+use huygens_cassini::csr::management::{self, Reset};
+use huygens_cassini::{Chip, Layout, csr};
 use huygens_driver::{Device, DeviceOptions, Identity};
-use script::Access;
+use huygens_vfio::kernel::ObservedBar;
 use serde_json::Value;
 use value::Contents;
 
-use crate::input::{BadInput, bad_input};
+use crate::input::bad_input;
 use crate::{Common, output};
 
 /// Parts of the names that a dump leaves out: reading these can disturb a card, and the last four
@@ -46,6 +54,12 @@ pub(crate) struct Arguments {
     /// Reset and initialise the NIC first, in place of taking it as it is
     #[arg(long, global = true)]
     init: bool,
+    /// Read this card through sysfs, while its driver keeps it. It needs root
+    #[arg(long, global = true, value_name = "PCI-ADDRESS")]
+    sysfs: Option<PciAddress>,
+    /// The folder that holds sys
+    #[arg(long, global = true, hide = true, default_value = "/")]
+    root: PathBuf,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -73,36 +87,30 @@ enum Action {
     Dump,
 }
 
-/// An access that has been checked against the chip.
-struct Step<'a> {
-    register: &'a Definition,
-    entry: usize,
-    access: &'a Access,
-}
-
 /// An open NIC.
 struct Session {
-    bus: Bus,
+    bar: Arc<dyn Bar>,
     chip: Chip,
-    /// Present if it has been initialised.
-    driver: Option<Device>,
+    /// Until it has been written, reading RAM raises an uncorrectable error.
+    is_ram_written: bool,
+    is_simulated: bool,
+    /// Present if we have initialised it.
+    _driver: Option<Device>,
 }
 
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> {
     let definitions = Definitions::load(arguments.defs.as_deref())?;
     let accesses = match &arguments.action {
         Action::List => return list(common, &definitions),
-        Action::Dump => {
-            return Session::open(common, arguments.init, &[])?.dump(common, &definitions);
-        }
+        Action::Dump => return Session::open(common, arguments, &[])?.dump(common, &definitions),
         Action::Read { name } => vec![Access::new(name, None)],
         Action::Write { name, value } => vec![Access::new(name, Some(value))],
         Action::Run { file } => script::load(file)?,
     };
-    let session = Session::open(common, arguments.init, &accesses)?;
-    let check = |access| session.check(&definitions, access).map_err(|why| access.locate(why));
-    let steps: Vec<_> = accesses.iter().map(check).collect::<Result<_, _>>()?;
-    let mut results = steps.iter().map(|step| session.perform(common, step));
+    let session = Session::open(common, arguments, &accesses)?;
+    let checked = accesses.iter().map(|access| definitions.check(access, session.chip));
+    let checked: Vec<_> = checked.collect::<Result<_, _>>()?;
+    let mut results = checked.iter().map(|access| session.perform(common, access));
     let json = match arguments.action {
         Action::Run { .. } => results.collect(),
         _ => results.next().transpose().map(Value::from),
@@ -124,68 +132,74 @@ fn list(common: &Common, Definitions(all): &Definitions) -> anyhow::Result<()> {
 }
 
 impl Session {
-    fn open(common: &Common, must_initialise: bool, accesses: &[Access]) -> anyhow::Result<Self> {
-        let will_write = must_initialise || accesses.iter().any(|access| access.value.is_some());
+    fn open(common: &Common, arguments: &Arguments, accesses: &[Access]) -> anyhow::Result<Self> {
+        let will_write = arguments.init || accesses.iter().any(Access::is_write);
+        if let Some(address) = arguments.sysfs {
+            ensure!(
+                !will_write,
+                bad_input!("--sysfs only reads; to write, bind the card to vfio-pci")
+            );
+            return Self::observe(&arguments.root, address);
+        }
         let device = if will_write { common.writable_device()? } else { common.device()? };
         let bus = device.open(None)?;
-        let driver = must_initialise
-            .then(|| Device::open(bus.clone(), &DeviceOptions::default()))
-            .transpose()?;
-        Ok(Self { chip: Identity::read(&bus)?.chip, bus, driver })
+        let initialise = || Device::open(bus.clone(), &DeviceOptions::default());
+        let driver = arguments.init.then(initialise).transpose()?;
+        Ok(Self {
+            chip: Identity::read_chip(&bus)?,
+            bar: bus.bar,
+            is_ram_written: driver.is_some(),
+            is_simulated: !matches!(device, DeviceName::Vfio(_)),
+            _driver: driver,
+        })
     }
 
-    fn read(&self, register: &Definition, entry: usize) -> Contents {
-        let offset = register.entry_offset(entry);
-        Contents((0..register.words).map(|word| self.bus.bar.read(offset.word(word))).collect())
-    }
-
-    /// Finds what is wrong with an access, without touching the NIC.
-    fn check<'a>(
-        &self,
-        definitions: &'a Definitions,
-        access: &'a Access,
-    ) -> Result<Step<'a>, BadInput> {
-        let (register, entry) = definitions.find(&access.name, self.chip)?;
-        let step = Step { register, entry, access };
-        step.contents_to_write(|| Contents(vec![0; register.words]))?;
-        Ok(step)
+    /// Reads a card without taking it from its driver.
+    fn observe(root: &Path, address: PciAddress) -> anyhow::Result<Self> {
+        let topology = Topology::discover_under(root)?;
+        let nic = topology.nics().iter().find(|nic| nic.pci_address() == address);
+        let nic = nic.ok_or_else(|| {
+            bad_input!("no Cassini is at {address}; `huygens devices` lists them")
+        })?;
+        let bar = ObservedBar::open(root, address)?;
+        ensure!(
+            bar.read(management::REVISION.offset()) != u64::MAX,
+            "{address} does not answer; it may be powered down, as it is when idle under vfio-pci"
+        );
+        let reset = Reset::from_words(&[bar.read(management::RESET.offset())]);
+        let is_hpe_driver = nic.driver().is_some_and(|driver| driver.starts_with("cxi"));
+        Ok(Self {
+            bar: Arc::new(bar),
+            chip: nic.chip(),
+            is_ram_written: is_hpe_driver && !reset.holds_warm_reset(),
+            is_simulated: false,
+            _driver: None,
+        })
     }
 
     /// Gives the result as JSON. Text is printed at once, since the next access may hang the host.
-    fn perform(&self, common: &Common, step: &Step<'_>) -> anyhow::Result<Value> {
-        let &Step { register, entry, access } = step;
-        let offset = register.entry_offset(entry);
-        let written = step
-            .contents_to_write(|| self.read(register, entry))
-            .map_err(|why| access.locate(why))?;
-        for (word, &value) in written.iter().flat_map(|Contents(words)| words).enumerate() {
-            self.bus.bar.write(offset.word(word), value);
-        }
-        let contents = self.read(register, entry);
-        if !register.is_ours {
+    fn perform(&self, common: &Common, access: &CheckedAccess<'_>) -> anyhow::Result<Value> {
+        let written = access.write(&*self.bar)?;
+        let reading = access.read(&*self.bar);
+        let name = &reading.register.name;
+        if self.is_simulated && !reading.register.is_ours {
             output::note(format_args!(
-                "note: the simulator does not model {}, so there it reads as zero",
-                register.name
+                "note: the simulator does not model {name}, so it reads as zero"
             ));
-        } else if written.is_some_and(|written| written != contents) {
+        } else if written.is_some_and(|written| written != reading.contents) {
             output::note(format_args!(
-                "note: {} does not read back as written; some of its bits are not plain storage",
-                register.name
+                "note: {name} does not read back as written; some of its bits are not plain storage"
             ));
         }
         if !common.json {
-            let heading =
-                format!("{} at {offset:?} = {}", label(register, entry, entry), contents.to_hex());
-            let mut lines = [heading].into_iter().chain(contents.field_lines(register, true));
-            lines.try_for_each(output::line)?;
+            reading.lines().try_for_each(output::line)?;
         }
-        Ok(contents.to_json(register, entry))
+        Ok(reading.to_json())
     }
 
     fn dump(&self, common: &Common, Definitions(all): &Definitions) -> anyhow::Result<()> {
-        // Until it has been written, reading RAM raises an uncorrectable error.
         let is_unwritten = |name: &str| {
-            self.driver.is_none() && csr::ram::all(self.chip).any(|table| table.info().name == name)
+            !self.is_ram_written && csr::ram::all(self.chip).any(|table| table.info().name == name)
         };
         let is_dumped = |register: &&Definition| {
             register.exists_on(self.chip)
@@ -196,7 +210,7 @@ impl Session {
         let mut runs: Vec<(&Definition, usize, usize, Contents)> = Vec::new();
         for register in all.iter().filter(is_dumped) {
             for entry in 0..register.entries {
-                let contents = self.read(register, entry);
+                let contents = Contents::read(&*self.bar, register, entry);
                 match runs.last_mut() {
                     Some((_, _, last, same)) if entry > 0 && *same == contents => *last = entry,
                     _ => runs.push((register, entry, entry, contents)),
@@ -209,38 +223,9 @@ impl Session {
             run
         });
         let text = runs.iter().flat_map(|(register, first, last, contents)| {
-            let heading = format!("{} = {}", label(register, *first, *last), contents.to_hex());
+            let heading = format!("{} = {}", register.label(*first, *last), contents.to_hex());
             [heading].into_iter().chain(contents.field_lines(register, false))
         });
         output::result(common, || json.collect(), || text)
-    }
-}
-
-impl Step<'_> {
-    /// What a write makes of the `current` contents, if that may be stored.
-    fn contents_to_write(
-        &self,
-        current: impl FnOnce() -> Contents,
-    ) -> Result<Option<Contents>, BadInput> {
-        let Some(value) = &self.access.value else { return Ok(None) };
-        let contents = Contents::parse(value, self.register, current)?;
-        let offset = self.register.entry_offset(self.entry);
-        for (word, &value) in contents.0.iter().enumerate() {
-            if let Some(reason) = off_limits::objection(offset.word(word), value) {
-                return Err(bad_input!(
-                    "{} {reason}; use HPE's tools for that",
-                    self.register.name
-                ));
-            }
-        }
-        Ok(Some(contents))
-    }
-}
-
-fn label(register: &Definition, first: usize, last: usize) -> String {
-    match (register.entries, first == last) {
-        (1, _) => register.name.clone(),
-        (_, true) => format!("{}[{first}]", register.name),
-        (_, false) => format!("{}[{first} to {last}]", register.name),
     }
 }

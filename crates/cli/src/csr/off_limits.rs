@@ -1,4 +1,4 @@
-//! Stores that could leave a card unable to boot, and that `csr write` therefore never makes.
+//! Stores that could leave a card unable to boot, and that no command therefore makes.
 
 use std::ops::Range;
 

@@ -1,5 +1,6 @@
 //! The contents of one register entry, of any width.
 
+use huygens_bus::Bar;
 use serde_json::{Map, Value, json};
 
 use super::definitions::{Definition, FieldDefinition};
@@ -8,9 +9,14 @@ use crate::output;
 
 /// Words, lowest first.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Contents(pub(super) Vec<u64>);
+pub(crate) struct Contents(pub(super) Vec<u64>);
 
 impl Contents {
+    pub(super) fn read(bar: &dyn Bar, register: &Definition, entry: usize) -> Self {
+        let offset = register.entry_offset(entry);
+        Self((0..register.words).map(|word| bar.read(offset.word(word))).collect())
+    }
+
     /// What `text` makes of an entry: a whole number, or `FIELD=NUMBER,...` changing `current`.
     pub(super) fn parse(
         text: &str,

@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, ensure};
 use huygens::{Access, Atomic, Domain, Endpoint, Region, RegionDescriptor, RemoteRegion};
 use serde_json::json;
 
-use super::PATIENCE;
+use super::{LAST_ANSWER, PATIENCE};
 use crate::input::bad_input;
 use crate::{Common, output};
 
@@ -28,8 +28,6 @@ const FINISHED: u64 = u64::MAX;
 const ABANDONED: u64 = u64::MAX - 1;
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 const PULSE_PERIOD: Duration = Duration::from_secs(1);
-/// The last write is seen before it is answered, and closing the NIC would drop the answer.
-const LAST_ANSWER: Duration = Duration::from_millis(250);
 
 /// The peer's handle on the listener. Dropping it tells the listener that the run has failed.
 #[derive(Debug)]

@@ -18,6 +18,9 @@ use crate::input::BadInput;
 
 /// How long the other process may take over any one thing.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a listener stays after the write that ends its run. It sees that write before its NIC
+/// has answered, and closing would drop the answer.
+pub(crate) const LAST_ANSWER: Duration = Duration::from_millis(250);
 
 /// Which process this is, when the user starts both.
 #[derive(Debug, clap::Args)]

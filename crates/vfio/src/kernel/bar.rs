@@ -35,9 +35,11 @@ unsafe impl Send for Area {}
 unsafe impl Sync for Area {}
 
 impl MappedBar {
-    pub(super) fn new(device: &File, region: Region) -> Result<Self, BusError> {
+    /// Without `PROT_WRITE` in `access`, a store kills the process.
+    pub(super) fn new(device: &File, region: Region, access: ProtFlags) -> Result<Self, BusError> {
         let areas = region.mappable.iter().filter(|offsets| !offsets.is_empty());
-        let areas = areas.map(|offsets| Area::map(device, region.file_offset, offsets.clone()));
+        let areas =
+            areas.map(|offsets| Area::map(device, region.file_offset, offsets.clone(), access));
         Ok(Self {
             areas: areas.collect::<Result<_, _>>().map_err(BusError::during("map BAR 0"))?,
             device: device.try_clone().map_err(BusError::during("duplicate a descriptor"))?,
@@ -101,10 +103,14 @@ fn order_with_device() {
 }
 
 impl Area {
-    fn map(device: &File, region_start: u64, offsets: Range<u64>) -> nix::Result<Self> {
+    fn map(
+        device: &File,
+        region_start: u64,
+        offsets: Range<u64>,
+        access: ProtFlags,
+    ) -> nix::Result<Self> {
         let length = NonZeroUsize::new((offsets.end - offsets.start) as usize);
         let (length, at) = (length.ok_or(Errno::EINVAL)?, region_start + offsets.start);
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel picks an unused address, so nothing is replaced.
         let start =
             unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, device, at.cast_signed()) }?;
@@ -132,7 +138,11 @@ mod tests {
         let file = tempfile::tempfile().unwrap();
         file.set_len(5 * PAGE).unwrap();
         let mappable = vec![0..PAGE, 2 * PAGE..3 * PAGE];
-        let bar = MappedBar::new(&file, Region { file_offset: PAGE, bytes: 3 * PAGE, mappable });
+        let bar = MappedBar::new(
+            &file,
+            Region { file_offset: PAGE, bytes: 3 * PAGE, mappable },
+            ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
+        );
         let bar = bar.unwrap();
         for offset in [PAGE - 8, PAGE, 2 * PAGE - 8, 2 * PAGE, 3 * PAGE - 8] {
             let mut stored = [0; 8];

@@ -71,6 +71,17 @@ pub enum KernelError {
         /// The kernel's answer.
         cause: io::Error,
     },
+    /// A BAR could not be mapped through sysfs.
+    #[error(
+        "cannot map {}: {cause}; it needs root, a kernel that is not locked down, and on some kernels iomem=relaxed",
+        path.display()
+    )]
+    CannotObserve {
+        /// The BAR's file.
+        path: PathBuf,
+        /// The kernel's answer.
+        cause: String,
+    },
     /// The kernel lacks the IOMMU interface.
     #[error("the kernel has no type 1 IOMMU for VFIO; run `modprobe vfio_iommu_type1`")]
     NoType1,

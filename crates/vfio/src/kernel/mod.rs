@@ -7,6 +7,7 @@ mod error;
 mod group;
 mod info;
 mod ioctl;
+mod observed;
 
 use std::ffi::CString;
 use std::fs::File;
@@ -24,6 +25,8 @@ use huygens_cassini::InterruptVector;
 use huygens_cassini::bar::BarOffset;
 use huygens_cassini::pci::{self, ConfigOffset};
 use nix::errno::Errno;
+use nix::sys::mman::ProtFlags;
+pub use observed::ObservedBar;
 use vfio_bindings::bindings::vfio::{
     VFIO_DEVICE_FLAGS_RESET, VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX,
 };
@@ -49,7 +52,7 @@ pub fn open(address: PciAddress) -> Result<Bus, KernelError> {
         return Err(KernelError::NotPhysicalFunction { address, bytes: bar.bytes });
     }
     let function = Function {
-        bar: MappedBar::new(&device, bar)?,
+        bar: MappedBar::new(&device, bar, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)?,
         config: region(&device, VFIO_PCI_CONFIG_REGION_INDEX)?,
         vector_count: enable_msix(&device).map_err(BusError::during("enable MSI-X"))?,
         can_reset: flags & VFIO_DEVICE_FLAGS_RESET != 0,
