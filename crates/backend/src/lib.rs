@@ -24,9 +24,10 @@ pub const FINDINGS_VARIABLE: &str = "HUYGENS_FINDINGS";
 /// The variable that replaces `ulimit -l` for each strict device.
 pub const MEMLOCK_VARIABLE: &str = "HUYGENS_MEMLOCK";
 
-/// Prefixes that are set aside for backends that this version does not have.
-const RESERVED_PREFIXES: [&str; 2] = ["sim:", "cxi:"];
-const NAMES: &str = "sim, sim:strict, vfio:PCI-ADDRESS or vfio-user:SOCKET";
+/// Set aside for a backend that this version does not have.
+const RESERVED_PREFIX: &str = "cxi:";
+const NAMES: &str = "sim, sim:strict, sim:FILE.toml, vfio:PCI-ADDRESS or vfio-user:SOCKET";
+const SIMULATOR_PREFIX: &str = "sim:";
 const VFIO_PREFIX: &str = "vfio:";
 const VFIO_USER_PREFIX: &str = "vfio-user:";
 
@@ -39,6 +40,8 @@ pub enum DeviceName {
     Simulator,
     /// `sim:strict`: the same, made to find bugs in the program that uses it.
     StrictSimulator,
+    /// `sim:FILE.toml`: a simulated Cassini in this process, as that file describes it.
+    DescribedSimulator(PathBuf),
     /// `vfio:PCI-ADDRESS`: a card that is bound to `vfio-pci`.
     Vfio(PciAddress),
     /// `vfio-user:SOCKET`: the device that a server offers on this Unix socket.
@@ -69,6 +72,9 @@ pub enum OpenError {
     /// [`FINDINGS_VARIABLE`] is no good.
     #[error("{FINDINGS_VARIABLE}: {0}")]
     BadFindingsFile(BusError),
+    /// The simulator's file is no good.
+    #[error(transparent)]
+    Description(#[from] huygens_config::Error),
     /// The simulator was left out of this build.
     #[error("this build has no simulator; rebuild it with the cargo feature \"sim\"")]
     SimulatorNotBuilt,
@@ -105,7 +111,10 @@ impl FromStr for DeviceName {
             other if other.starts_with(VFIO_PREFIX) => {
                 Ok(Self::Vfio(other[VFIO_PREFIX.len()..].parse()?))
             }
-            other if RESERVED_PREFIXES.iter().any(|prefix| other.starts_with(prefix)) => {
+            other if other.starts_with(SIMULATOR_PREFIX) && other.contains(['.', '/']) => {
+                Ok(Self::DescribedSimulator(name.trim()[SIMULATOR_PREFIX.len()..].into()))
+            }
+            other if other.starts_with(RESERVED_PREFIX) => {
                 Err(OpenError::NotAvailable(name.into()))
             }
             _ => Err(OpenError::UnknownName(name.into())),
@@ -118,6 +127,9 @@ impl fmt::Display for DeviceName {
         match self {
             Self::Simulator => formatter.write_str("sim"),
             Self::StrictSimulator => formatter.write_str("sim:strict"),
+            Self::DescribedSimulator(file) => {
+                write!(formatter, "{SIMULATOR_PREFIX}{}", file.display())
+            }
             Self::Vfio(address) => write!(formatter, "{VFIO_PREFIX}{address}"),
             Self::VfioUser(socket) => write!(formatter, "{VFIO_USER_PREFIX}{}", socket.display()),
         }
@@ -139,6 +151,11 @@ impl DeviceName {
         }
     }
 
+    /// Whether it is real hardware, which a wrong store could harm.
+    pub fn is_card(&self) -> bool {
+        matches!(self, Self::Vfio(_))
+    }
+
     /// Opens the device. A simulated one joins `fabric`, or else the one in [`FABRIC_VARIABLE`],
     /// or else the user's default fabric.
     ///
@@ -148,7 +165,8 @@ impl DeviceName {
         self.open_simulating(Chip::Cassini1, fabric)
     }
 
-    /// Like [`Self::open`], but a device that is simulated in this process is a `chip`.
+    /// Like [`Self::open`], but a device that is simulated in this process is a `chip`, unless
+    /// its file names another.
     ///
     /// # Errors
     /// As [`Self::open`].
@@ -156,14 +174,12 @@ impl DeviceName {
     pub fn open_simulating(&self, chip: Chip, fabric: Option<&OsStr>) -> Result<Bus, OpenError> {
         let fabric = fabric.map(OsString::from).or_else(|| variable(FABRIC_VARIABLE));
         let bus = match self {
-            #[cfg(not(feature = "sim"))]
-            Self::Simulator | Self::StrictSimulator => return Err(OpenError::SimulatorNotBuilt),
-            #[cfg(feature = "sim")]
-            Self::Simulator | Self::StrictSimulator => {
-                simulator::open(chip, &fabric.unwrap_or_default(), *self == Self::StrictSimulator)?
-            }
             Self::Vfio(address) => kernel::open(*address)?,
             Self::VfioUser(socket) => huygens_vfio::user::open(socket)?,
+            #[cfg(feature = "sim")]
+            simulated => simulator::open(simulated, chip, &fabric.unwrap_or_default())?,
+            #[cfg(not(feature = "sim"))]
+            _ => return Err(OpenError::SimulatorNotBuilt),
         };
         if let Some(path) = variable(FINDINGS_VARIABLE) {
             bus.findings.copy_to_file(Path::new(&path)).map_err(OpenError::BadFindingsFile)?;

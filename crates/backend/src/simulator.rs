@@ -1,23 +1,42 @@
 //! The devices that are simulated in this process.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use huygens_bus::Bus;
 use huygens_cassini::Chip;
-use huygens_sim_attach::{InProcess, LockLimit, Strict};
+use huygens_config::{File, value};
+use huygens_sim_attach::{Defect, InProcess, LockLimit, Strict};
 
-use crate::{MEMLOCK_VARIABLE, OpenError, variable};
+use crate::{DeviceName, MEMLOCK_VARIABLE, OpenError, variable};
 
-pub(crate) fn open(chip: Chip, fabric: &OsStr, is_strict: bool) -> Result<Bus, OpenError> {
+pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus, OpenError> {
     let mut nic = InProcess::on_fabric(fabric.as_encoded_bytes());
     nic.chip = chip;
-    if is_strict {
-        let strict = nic.strict.insert(Strict::default());
-        if let Some(limit) = variable(MEMLOCK_VARIABLE) {
-            strict.lock_limit = parse_lock_limit(&limit.to_string_lossy())?;
-        }
+    match name {
+        DeviceName::StrictSimulator => nic.strict = Some(Strict::default()),
+        DeviceName::DescribedSimulator(path) => describe(&mut nic, path)?,
+        _ => {}
+    }
+    if let Some(strict) = &mut nic.strict
+        && let Some(limit) = variable(MEMLOCK_VARIABLE)
+    {
+        strict.lock_limit = parse_lock_limit(&limit.to_string_lossy())?;
     }
     Ok(nic.attach()?)
+}
+
+fn describe(nic: &mut InProcess, path: &Path) -> Result<(), huygens_config::Error> {
+    const CHIPS: &[(&str, Chip)] = &[("cassini1", Chip::Cassini1), ("cassini2", Chip::Cassini2)];
+    const LINKS: &[(&str, Option<Defect>)] = &[("up", None), ("down", Some(Defect::LinkDown))];
+    let file = File::read(path)?;
+    let mut table = file.table()?;
+    nic.chip = table.take("chip", |text| value::choice(text, CHIPS))?.unwrap_or(nic.chip);
+    nic.strict = (table.take("strict", value::switch)? == Some(true)).then(Strict::default);
+    let link = table.take("link", |text| value::choice(text, LINKS))?.flatten();
+    let defects = table.take_list("defects", |text| value::choice(text, Defect::NAMED))?;
+    nic.defects = defects.into_iter().chain(link).collect();
+    table.finish()
 }
 
 fn parse_lock_limit(text: &str) -> Result<LockLimit, OpenError> {

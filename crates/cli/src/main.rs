@@ -98,9 +98,8 @@ impl Common {
     /// The device, for a command that does more than read it.
     fn writable_device(&self) -> anyhow::Result<DeviceName> {
         let device = self.device()?;
-        let is_simulated = matches!(device, DeviceName::Simulator | DeviceName::VfioUser(_));
         anyhow::ensure!(
-            is_simulated || self.allow_writes,
+            !device.is_card() || self.allow_writes,
             BadInput(format!(
                 "this would write to the card {device}; add --allow-writes if it may"
             ))

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::Read;
 use std::path::Path;
 
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::value::suggest;
@@ -70,6 +71,19 @@ impl File {
         Ok(Table { file: self, entries: entries.into_inner(), known_keys: Vec::new() })
     }
 
+    fn value<T>(
+        &self,
+        key: &str,
+        value: &Spanned<DeValue<'_>>,
+        read: impl FnOnce(&str) -> Result<T, BadValue>,
+    ) -> Result<T, Error> {
+        let text = match value.get_ref() {
+            DeValue::String(text) => text,
+            _ => self.text[value.span()].trim_start_matches('+'),
+        };
+        read(text).map_err(|problem| self.error_at(value.span().start, format!("{key}: {problem}")))
+    }
+
     fn error_at(&self, offset: usize, problem: String) -> Error {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         Error { place: format!("{}, line {line}", self.name), problem }
@@ -88,12 +102,22 @@ impl Table<'_> {
     ) -> Result<Option<T>, Error> {
         self.known_keys.push(key);
         let Some(value) = self.entries.remove(key) else { return Ok(None) };
-        let text = match value.get_ref() {
-            DeValue::String(text) => text,
-            _ => self.file.text[value.span()].trim_start_matches('+'),
-        };
-        let located = |problem| self.file.error_at(value.span().start, format!("{key}: {problem}"));
-        read(text).map(Some).map_err(located)
+        self.file.value(key, &value, read).map(Some)
+    }
+
+    /// Like [`Self::take`], for a key with any number of values. One alone needs no brackets.
+    ///
+    /// # Errors
+    /// If `read` refuses one.
+    pub fn take_list<T>(
+        &mut self,
+        key: &'static str,
+        read: impl Fn(&str) -> Result<T, BadValue>,
+    ) -> Result<Vec<T>, Error> {
+        self.known_keys.push(key);
+        let Some(value) = self.entries.remove(key) else { return Ok(Vec::new()) };
+        let values = value.get_ref().as_array().map_or(std::slice::from_ref(&value), |list| list);
+        values.iter().map(|value| self.file.value(key, value, &read)).collect()
     }
 
     /// Checks that every key was taken.

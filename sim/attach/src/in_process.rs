@@ -17,7 +17,7 @@ use huygens_bus::{
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
 use huygens_sim_host::DirectHost;
-use huygens_sim_nic::Nic;
+use huygens_sim_nic::{Defects, Nic};
 
 use crate::card::{Card, Slot, Wiring};
 use crate::port::{LINGER, Port, TICK};
@@ -35,12 +35,20 @@ pub struct InProcess {
     pub node: Option<NodeId>,
     /// The settings of strict mode. With none, the NIC is as fast as it can be.
     pub strict: Option<Strict>,
+    /// What is wrong with the NIC.
+    pub defects: Defects,
 }
 
 impl InProcess {
     /// A Cassini 1 with any free address on the fabric of this name.
     pub fn on_fabric(name: &[u8]) -> Self {
-        Self { chip: Chip::Cassini1, fabric: FabricId::named(name), node: None, strict: None }
+        Self {
+            chip: Chip::Cassini1,
+            fabric: FabricId::named(name),
+            node: None,
+            strict: None,
+            defects: Defects::default(),
+        }
     }
 
     /// Powers the NIC on and plugs it in. It is unplugged when the last part of its bus is dropped.
@@ -76,6 +84,7 @@ impl InProcess {
         let wiring =
             RealTime { port, temperament, shared: Arc::clone(&shared), is_thread_asleep: false };
         let slot = Slot::new(self.chip, node, wiring, host)?;
+        lock(&slot.machine).nic.plant(self.defects);
         let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
         let runtime = Runtime {
             thread: BackgroundThread::spawn("huygens-nic", &slot.fork_guard, move || {

@@ -14,7 +14,6 @@ use anyhow::ensure;
 use definitions::Definition;
 pub(crate) use definitions::Definitions;
 use huygens::{PciAddress, Topology};
-use huygens_backend::DeviceName;
 use huygens_bus::Bar;
 use huygens_cassini::csr::management::{self, Reset};
 use huygens_cassini::{Chip, Layout, csr};
@@ -149,7 +148,7 @@ impl Session {
             chip: Identity::read_chip(&bus)?,
             bar: bus.bar,
             is_ram_written: driver.is_some(),
-            is_simulated: !matches!(device, DeviceName::Vfio(_)),
+            is_simulated: !device.is_card(),
             _driver: driver,
         })
     }

@@ -45,7 +45,7 @@ impl Side {
 fn second_device(first: &DeviceName) -> anyhow::Result<DeviceName> {
     match first {
         DeviceName::VfioUser(_) => Ok(DeviceName::Simulator),
-        DeviceName::Vfio(_) => bail!(BadInput(format!(
+        card if card.is_card() => bail!(BadInput(format!(
             "this command runs two processes, and only one can hold {first}; \
              run it with --listen on another device, and here with --peer ADDRESS"
         ))),

@@ -39,7 +39,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     if alone.len() < records.len() {
         remarks.push("the stages with a peer are left out: its packets are not recorded".into());
     }
-    let summary = format!("{} differences in {compared} comparisons", differences.len());
+    let summary = format!("{} of {compared} comparisons differed", differences.len());
     output::result(
         common,
         || {

@@ -93,7 +93,7 @@ impl<'run> Rig<'run> {
             station: None,
             bring_up: None,
             network: overrides.network.unwrap_or(DEFAULT_NETWORK),
-            is_card: matches!(device, DeviceName::Vfio(_)),
+            is_card: device.is_card(),
             bus,
             bar,
             chip,

@@ -1,10 +1,12 @@
 //! `huygens csr`.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use serde_json::json;
 
-use crate::{assert_bad_input, huygens, json, text};
+use crate::fake_host::{CARD, FakeHost, of};
+use crate::{assert_bad_input, huygens, json, succeeded, text};
 
 const EXTRA_DEFINITIONS: &str = r#"{
     "c_made_up": {"__offset": 268468224, "__size": 16, "__entries": 2, "across": [60, 8, "SRW HRO", 0]}
@@ -189,4 +191,30 @@ fn a_card_is_not_written_without_the_flag() {
         assert_bad_input(on_card(arguments).arg("--allow-writes"), "no PCI function");
     }
     assert_bad_input(&mut on_card(&["csr", "read", "c_mb_sts_rev"]), "no PCI function");
+}
+
+#[test]
+fn a_card_is_read_through_sysfs_and_never_written() {
+    let host = FakeHost::ready();
+    let bar = fs::File::create(host.vacate(&of(CARD, "resource0"))).unwrap();
+    let read = || host.command(&["csr", "--json", "--sysfs", CARD, "read", "c_mb_sts_rev"]);
+    let refusal = read().output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("not 2 GiB"), "{refusal:?}");
+
+    bar.set_len(2 << 30).unwrap();
+    bar.write_all_at(&0x17db_0501_0001_u64.to_le_bytes(), 0x5000_4008).unwrap();
+    assert!(succeeded(read().output().unwrap()).contains("\"rev\":1,"));
+
+    // Only under HPE's driver is the RAM known to have been written.
+    let dump = || succeeded(host.command(&["csr", "dump", "--sysfs", CARD]).output().unwrap());
+    assert!(dump().contains("c_mb_sts_rev = 0x000017db05010001"));
+    assert!(!dump().contains("c_atu_cfg_ac_table"));
+    host.link(&of(CARD, "driver"), "../../../bus/pci/drivers/cxi_ss1");
+    assert!(dump().contains("c_atu_cfg_ac_table[0 to 1023]") && !dump().contains("_dbg_"));
+
+    for writing in [&["write", "c_mb_dbg_scratch", "1"][..], &["--init", "dump"]] {
+        let arguments = [&["csr", "--sysfs", CARD, "--allow-writes"], writing].concat();
+        assert_bad_input(&mut host.command(&arguments), "only reads");
+    }
+    assert_bad_input(&mut host.command(&["csr", "dump", "--sysfs", "0000:42:00.0"]), "no Cassini");
 }

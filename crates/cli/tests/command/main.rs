@@ -10,6 +10,8 @@ mod devices;
 mod doctor;
 mod fake_host;
 mod listening;
+mod replay;
+mod selftest;
 
 use std::ffi::OsStr;
 use std::io::Write;

@@ -5,6 +5,7 @@
 mod bad_clients;
 mod independent_client;
 mod lifecycle;
+mod selftest;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;

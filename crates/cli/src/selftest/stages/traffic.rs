@@ -1,5 +1,8 @@
 //! The stages that need the link.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
 use huygens_cassini::csr::telemetry::{PACKET_TIMEOUTS, PACKETS_RECEIVED, PACKETS_SENT};
 use huygens_cassini::{DmaOpcode, ReturnCode};
@@ -95,6 +98,7 @@ pub(super) fn stress(rig: &mut Rig<'_>) -> anyhow::Result<Verdict> {
     // While it closes, it may still take a put or refuse it.
     let put = station.command(DmaOpcode::PUT, gone, layout::area(0), 8);
     let failure = station.repeat_until("a put to a node that has closed to fail", |station| {
+        thread::sleep(Duration::from_millis(20));
         station.run(put).err().filter(|error| {
             error.downcast_ref().is_none_or(|Refused(code)| *code == ReturnCode::UNDELIVERABLE)
         })
