@@ -61,6 +61,17 @@ impl FabricAddress {
         NodeId::wrapping(self.nid() as usize)
     }
 
+    /// The same endpoint on another NIC.
+    #[must_use]
+    pub const fn with_node(self, node: NodeId) -> Self {
+        self.with_nid(node.get())
+    }
+
+    /// The process that it names.
+    pub const fn process(self, bits: ProcessBits) -> ProcessId {
+        ProcessId::wrapping(self.endpoint() as usize % (1 << bits.0))
+    }
+
     /// The same address in its multicast form, if that is what it is.
     #[inline]
     pub const fn as_multicast(self) -> Option<MulticastAddress> {
@@ -138,6 +149,16 @@ impl MatchId {
     /// The identity of a process on a NIC.
     pub const fn new(node: NodeId, process: ProcessId, bits: ProcessBits) -> Self {
         Self((process.get() as u32) << (32 - bits.0) | node.get())
+    }
+
+    /// Its node half.
+    pub const fn node(self) -> NodeId {
+        NodeId::wrapping(self.0 as usize)
+    }
+
+    /// Its process half.
+    pub const fn process(self, bits: ProcessBits) -> ProcessId {
+        ProcessId::wrapping((self.0 >> (32 - bits.0)) as usize)
     }
 
     /// Whether a list entry with this id takes a request from `sender`. The process half and the

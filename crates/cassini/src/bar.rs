@@ -25,6 +25,11 @@ impl BarOffset {
         Self(queue.launch_index() as u32 * PAGE_STRIDE)
     }
 
+    /// The page of a counting event's [doorbells](CountingDoorbell).
+    pub const fn counting_event(id: CountingEventId) -> Self {
+        Self(COUNTING_EVENT_BASE + id.get() as u32 * PAGE_STRIDE)
+    }
+
     /// The word in which software reports how far it has read an event queue.
     pub const fn event_queue_state(queue: EventQueueId) -> Self {
         Self(EVENT_QUEUE_BASE + queue.get() as u32 * PAGE_STRIDE)
@@ -76,6 +81,28 @@ pub enum Window {
     Registers,
     /// A gap.
     Nothing,
+}
+
+/// What a store to a counting event's page does, by its offset there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CountingDoorbell {
+    /// Adds the value to the successes.
+    AddSuccesses = 0,
+    /// Adds the value to the failures.
+    AddFailures = 64,
+    /// Sets the successes to zero.
+    ClearSuccesses = 128,
+    /// Sets the failures to zero.
+    ClearFailures = 192,
+}
+
+impl CountingDoorbell {
+    /// The doorbell at `offset` in the page, if there is one.
+    pub fn at(offset: u32) -> Option<Self> {
+        let all =
+            [Self::AddSuccesses, Self::AddFailures, Self::ClearSuccesses, Self::ClearFailures];
+        all.into_iter().find(|&doorbell| doorbell as u32 == offset)
+    }
 }
 
 /// The ways to hand the NIC a copy of the first pending commands in place of a doorbell.

@@ -33,6 +33,7 @@ mod ids;
 pub mod mailbox;
 pub mod pci;
 pub mod reduction;
+pub mod rendezvous;
 pub mod translation;
 
 pub use address::{Destination, FabricAddress, MatchId, MulticastAddress, NicAddress, ProcessBits};

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use huygens_cassini::csr::{self, RegisterInfo};
 use huygens_cassini::translation::{PageRequest, PageTableEntry};
-use huygens_cassini::{Access, Field, Layout, LayoutInfo, bar, command, event};
+use huygens_cassini::{Access, Field, Layout, LayoutInfo, bar, command, event, rendezvous};
 use libtest_mimic::{Arguments, Trial};
 use serde_json::{Value, json};
 
@@ -112,6 +112,9 @@ const LAYOUTS: &[LayoutInfo] = &[
     event::TimestampEvent::INFO,
     event::QueueSwitchEvent::INFO,
     event::EventQueueStatus::INFO,
+    command::CountWriteBack::INFO,
+    rendezvous::GetMatchBits::INFO,
+    rendezvous::GetUserPointer::INFO,
     PageTableEntry::INFO,
     PageRequest::INFO,
 ];
@@ -127,7 +130,7 @@ fn layouts(vendor: &Value) -> Vec<String> {
         .map(|(name, _)| format!("{name} is not defined"))
         .collect();
     for ours in LAYOUTS {
-        let groups = ["commands", "events", "queues", "translation"];
+        let groups = ["commands", "events", "queues", "addressing", "translation"];
         let theirs = groups.iter().find_map(|group| vendor[group].get(ours.name));
         let mut their_fields =
             theirs.and_then(|layout| layout["fields"].as_object()).cloned().unwrap_or_default();

@@ -6,7 +6,7 @@
 
 use huygens_bus::lock;
 use huygens_cassini::csr::message_state::{self as messages, Cancel, CancelStatus, Message};
-use huygens_cassini::{EventQueueId, Layout, PortalId, ReturnCode};
+use huygens_cassini::{BufferId, EventQueueId, Layout, PortalId, PortalList, ReturnCode};
 
 use crate::Error;
 use crate::hardware::{BRIEF, Hardware};
@@ -44,6 +44,29 @@ impl Hardware {
             }
         }
         Ok(found_any)
+    }
+
+    /// An idle entry may still name its last message. Where another thread's probe gets between
+    /// ours and its answer, the entry counts as in use.
+    pub(crate) fn has_arrivals(
+        &self,
+        portal: PortalId,
+        list: PortalList,
+        buffer: BufferId,
+    ) -> bool {
+        let registers = &self.registers;
+        registers.read(messages::MESSAGE_COUNT).cnt() != 0
+            && messages::MESSAGES.each().any(|entry| {
+                let owner = self.bus.bar.read(entry.offset().word(MESSAGE_OWNER_WORD));
+                let (owner, index) = (Message::from_words(&[0, 0, owner]), entry.entry() as u16);
+                (owner.portal_index(), owner.ptl_list(), owner.buffer_id())
+                    == (portal, list, buffer)
+                    && {
+                        registers.write(messages::MESSAGE_PROBE, |probe| probe.with_mst_idx(index));
+                        let probe = registers.read(messages::MESSAGE_PROBE);
+                        probe.mst_idx_st() || probe.mst_idx() != index
+                    }
+            })
     }
 
     /// Returns to their pools the numbers in quarantine that no message names any longer.

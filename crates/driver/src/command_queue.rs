@@ -26,6 +26,7 @@ const LAZY_FROM_SLOTS: u32 = 1024;
 #[derive(Debug)]
 struct Queue {
     id: CommandQueueId,
+    kind: RingKind,
     ring: DmaMapping,
     profile: Option<CommunicationProfile>,
     errors: Option<EventQueue>,
@@ -47,7 +48,25 @@ impl ResourceGroup {
         errors: Option<&EventQueue>,
     ) -> Result<CommandRing, Error> {
         self.check_owns(Some(profile.group()), "communication profile")?;
-        self.create_command_queue(slots, Some(profile), errors)
+        self.create_command_queue(RingKind::Transmit, slots, Some(profile), errors)
+    }
+
+    /// Like [`Self::create_transmit_queue`], for commands on counting events and those that they
+    /// trigger. Cancel the commands that still wait before dropping the ring.
+    ///
+    /// # Errors
+    /// Also if `profile` is not the group's first.
+    pub fn create_triggered_queue(
+        &self,
+        slots: usize,
+        profile: &CommunicationProfile,
+        errors: Option<&EventQueue>,
+    ) -> Result<CommandRing, Error> {
+        self.check_owns(Some(profile.group()), "communication profile")?;
+        require(profile.local_id().get() == 0, || {
+            "a triggered queue can send only under its group's first profile".into()
+        })?;
+        self.create_command_queue(RingKind::Triggered, slots, Some(profile), errors)
     }
 
     /// Creates a target queue of at least `slots` 64-byte slots. A command that it cannot run is
@@ -60,11 +79,12 @@ impl ResourceGroup {
         slots: usize,
         errors: Option<&EventQueue>,
     ) -> Result<CommandRing, Error> {
-        self.create_command_queue(slots, None, errors)
+        self.create_command_queue(RingKind::Target, slots, None, errors)
     }
 
     fn create_command_queue(
         &self,
+        kind: RingKind,
         slots: usize,
         profile: Option<&CommunicationProfile>,
         errors: Option<&EventQueue>,
@@ -77,17 +97,12 @@ impl ResourceGroup {
         })?;
         let slots = (slots as u32).max(MIN_SLOTS).next_power_of_two();
         let ring = hardware.dma.allocate(slots as usize * SLOT_BYTES, DmaAccess::ReadWrite)?;
-        let (id, kind) = match profile {
-            Some(_) => (
-                CommandQueueId::Transmit(hardware.pools.transmit_queues.take()?),
-                RingKind::Transmit,
-            ),
-            None => {
-                (CommandQueueId::Target(hardware.pools.target_queues.take()?), RingKind::Target)
-            }
+        let id = match kind {
+            RingKind::Target => CommandQueueId::Target(hardware.pools.target_queues.take()?),
+            _ => CommandQueueId::Transmit(hardware.pools.transmit_queues.take()?),
         };
         let (profile, errors) = (profile.cloned(), errors.cloned());
-        let queue = Arc::new(Queue { id, ring, profile, errors, group: self.clone() });
+        let queue = Arc::new(Queue { id, kind, ring, profile, errors, group: self.clone() });
         let doorbell = Doorbell::new(Arc::clone(&hardware.bus.bar), BarOffset::launch_page(id));
         let ring =
             CommandRing::new(queue.ring.memory().clone(), doorbell.keeping(queue.clone()), kind)?;
@@ -111,7 +126,9 @@ impl Queue {
             CommandQueueId::Transmit(id) => {
                 let profile =
                     self.profile.as_ref().map(CommunicationProfile::local_id).unwrap_or_default();
-                registers.clear(queues::TRANSMIT_CLASS.at(id));
+                registers.write(queues::TRANSMIT_CLASS.at(id), |class| {
+                    class.with_mem_q_trig(self.kind == RingKind::Triggered)
+                });
                 registers.shadow_write(own.descriptor, |_| descriptor.with_mem_q_lcid(profile));
             }
             CommandQueueId::Target(id) => {

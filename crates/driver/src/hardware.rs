@@ -8,8 +8,8 @@ use std::time::Duration;
 use huygens_bus::{Bus, DmaAccess, DmaMapping, DmaSpace, PAGE_BYTES};
 use huygens_cassini::csr::{Register, management, portal_lookup};
 use huygens_cassini::{
-    Chip, ContextId, EventQueueId, InterruptVector, Layout, NodeId, PortalId, ProfileId,
-    ResourceGroupId, TargetQueueId, TransmitQueueId,
+    Chip, ContextId, CountingEventId, EventQueueId, InterruptVector, Layout, NodeId, PortalId,
+    ProfileId, ResourceGroupId, TargetQueueId, TransmitQueueId,
 };
 
 use crate::arrivals::Quarantine;
@@ -57,6 +57,7 @@ pub(crate) struct Pools {
     pub(crate) transmit_queues: Pool<TransmitQueueId>,
     pub(crate) target_queues: Pool<TargetQueueId>,
     pub(crate) event_queues: Pool<EventQueueId>,
+    pub(crate) counting_events: Pool<CountingEventId>,
     pub(crate) portals: Pool<PortalId>,
     /// One for each portal that may keep its entry in the cache of persistent entries.
     pub(crate) unchecked_portals: Pool<usize>,
@@ -90,6 +91,11 @@ impl Pools {
                 TargetQueueId::wrapping,
             ),
             event_queues: Pool::new("event queues", 1..EventQueueId::COUNT, EventQueueId::wrapping),
+            counting_events: Pool::new(
+                "counting events",
+                1..CountingEventId::COUNT,
+                CountingEventId::wrapping,
+            ),
             portals: Pool::new("portals", 1..PortalId::COUNT, PortalId::wrapping),
             unchecked_portals: Pool::new("portals without a space check", 0..256, usize::from),
             network_entries: Pool::new("virtual network entries", 0..networks.entries, usize::from),

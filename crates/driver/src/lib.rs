@@ -12,6 +12,7 @@
 mod arrivals;
 mod bring_up;
 mod command_queue;
+mod counting_event;
 mod device;
 mod error;
 mod error_flags;

@@ -36,6 +36,10 @@ pub struct PortalOptions {
     pub has_flow_control: bool,
     /// Its events have their long form.
     pub has_long_events: bool,
+    /// A request gives a MATCH event when it begins.
+    pub has_match_events: bool,
+    /// When list entries run out, the portal becomes software-managed.
+    pub falls_back_to_software: bool,
     /// Its locally managed entries take restricted requests, as a tree's reduction packets are.
     pub packs_restricted: bool,
 }
@@ -45,6 +49,13 @@ impl PortalOptions {
     pub fn matching() -> Self {
         Self { is_matching: true, ..Self::default() }
     }
+}
+
+impl Device {
+    /// The portal index at which a rendezvous put's target gets the rest of it.
+    pub const RENDEZVOUS_INDEX: PortalIndex = PortalIndex::wrapping(255);
+    /// The transaction type in the match bits of those gets.
+    pub const RENDEZVOUS_TRANSACTION_TYPE: u8 = 0xf;
 }
 
 /// A portal. It starts disabled: a target command enables it, and others fill its lists. Clones
@@ -100,6 +111,8 @@ impl ResourceGroup {
                 .with_en_flowctrl(options.has_flow_control)
                 .with_en_restricted_unicast_lm(options.packs_restricted)
                 .with_use_long_event(options.has_long_events)
+                .with_en_event_match(options.has_match_events)
+                .with_en_sw_hw_st_chng(options.falls_back_to_software)
         });
         hardware.registers.flush();
         Ok(Portal(Arc::new(Entry {
@@ -156,6 +169,12 @@ impl Portal {
         check_network(network)?;
         let route = hardware.add_route(network, Destination::multicast(tree, index), self.id())?;
         Ok(PortalBinding { route, portal: self.clone() })
+    }
+
+    /// Whether a message that matched an entry may still be arriving. If not, its event has been
+    /// written. It neither waits nor locks, so a chore may ask.
+    pub fn has_arrivals(&self, list: PortalList, buffer: BufferId) -> bool {
+        self.0.group.hardware().has_arrivals(self.id(), list, buffer)
     }
 
     /// Stops the messages that matched an entry before it was unlinked and are still arriving.

@@ -31,6 +31,7 @@ const ACTIONS: &[(CatalogIndex, Action)] = &[
     (translation_unit::PAGE_REQUEST_RING.index(), Nic::restart_page_request_ring),
     (command_queues::TRANSMIT_INIT.index(), Nic::init_transmit_queue),
     (command_queues::TARGET_INIT.index(), Nic::init_target_queue),
+    (command_queues::COUNTING_EVENT_INIT.index(), Nic::init_counting_event),
     (command_queues::TRANSMIT_ENABLE.index(), Nic::wake_transmit_queue),
     (command_queues::TARGET_ENABLE.index(), Nic::wake_target_queue),
     (event_engine::QUEUE_INIT.index(), Nic::init_event_queue),
@@ -100,7 +101,8 @@ impl Nic {
                 let table = event_engine::SOFTWARE_STATE.index();
                 self.store(Location { table, entry: queue.index(), word: 0 }, value);
             }
-            Window::EventQueue(..) | Window::CountingEvent(..) | Window::Nothing => {}
+            Window::CountingEvent(id, within) => self.ring_counting_event(id, within, value),
+            Window::EventQueue(..) | Window::Nothing => {}
         }
     }
 

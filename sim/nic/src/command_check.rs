@@ -17,12 +17,14 @@ use huygens_sim_fabric::{PacketTag, PutForm, Request, RequestKind};
 use crate::Nic;
 use crate::command_queues::{Halt, Queue};
 use crate::completion::Completion;
+use crate::counting::Tally;
 use crate::outbound::{Buffer, Payload};
 
 /// A command of any form that sends a message. Inline commands are recast as DMA commands.
 struct Message {
     command: DmaCommand,
     function: Option<AtomicFunction>,
+    is_small: bool,
     /// Where the payload or first operand is read, unless it is inline.
     source: Option<(LocalContextId, NicAddress)>,
     /// Where fetched data is written.
@@ -46,7 +48,16 @@ impl Nic {
                 queue.inline_state = state;
                 return Ok(());
             }
-            Command::Dma(command) if command.opcode() != DmaOpcode::RENDEZVOUS_PUT => dma(command),
+            Command::CountingEvent(command) => return self.run_counting_command(id, command, None),
+            Command::TriggeredDma(trigger, dma) => {
+                return self.run_counting_command(id, trigger, Some(dma));
+            }
+            Command::Dma(command)
+                if command.opcode() == DmaOpcode::RENDEZVOUS_PUT && command.restricted() =>
+            {
+                return Err(ReturnCode::CMD_INVALID_ARG.into());
+            }
+            Command::Dma(command) => dma(command),
             Command::UnmatchedDma(command) => unmatched(&command),
             Command::DmaAtomic(command) => dma_atomic(&command, inline),
             Command::InlinePut(command, payload) => {
@@ -65,7 +76,7 @@ impl Nic {
                     .with_match_bits(command.match_bits())
                     .with_header_data(command.header_data())
                     .with_user_ptr(command.user_ptr());
-                message
+                Message { is_small: true, ..message }
             }
             Command::SmallAtomic(header, payload) => {
                 let command = InlineAtomicCommand::from_words(header.words())
@@ -75,7 +86,7 @@ impl Nic {
                 inline_atomic(&state, &command, inline)
             }
             Command::InlineAtomic(command) => inline_atomic(&state, &command, inline),
-            // Target commands do not belong here. Rendezvous and counting events are not modelled.
+            // Target commands do not belong here.
             _ => return Err(ReturnCode::OP_VIOLATION.into()),
         };
         self.accept_message(id, queue, &message)
@@ -125,9 +136,16 @@ impl Nic {
         };
         let source: Result<_, ReturnCode> = buffer(message.source.filter(|_| kind.writes()));
         let (source, sink) = (source?, buffer(Some(message.sink).filter(|_| kind.fetches()))?);
-        if !self.readiness().can_send(descriptor.mem_q_pfq()) {
+        // A triggered queue has its pool in place of a prefetch queue.
+        let is_triggered = || self.registers.get(block::TRANSMIT_CLASS.at(id)).mem_q_trig();
+        let prefetch_queue = Some(descriptor.mem_q_pfq()).filter(|&it| it == 0 || !is_triggered());
+        if !self.readiness().can_send(prefetch_queue.unwrap_or(0)) {
             return Err(Halt::Wait);
         }
+        let (form, bytes) = form_of(message);
+        let tally = |is_wanted| Tally::new(command.ct(), is_wanted, command.event_ct_bytes());
+        let counts_answer =
+            if kind.fetches() { command.event_ct_reply() } else { command.event_ct_ack() };
         let completion = Completion {
             queue: Some(id),
             event_queue: command.eq(),
@@ -135,6 +153,9 @@ impl Nic {
             kind,
             reports_send: kind.writes() && !command.event_send_disable(),
             reports_success: !command.event_success_disable(),
+            send_tally: tally(kind.writes() && command.event_ct_send()),
+            answer_tally: tally(counts_answer),
+            bytes,
         };
         let (slot, tag) = self.open_message(completion).ok_or(Halt::Wait)?;
         let request = Request {
@@ -149,9 +170,9 @@ impl Nic {
             restricted: command.restricted(),
             flush: command.flush(),
             source_error: false,
-            form: PutForm::Plain,
+            form,
             message: tag,
-            message_bytes: command.request_len(),
+            message_bytes: bytes,
             message_offset: 0,
             packets: 1,
             payload_bytes: 0,
@@ -189,7 +210,7 @@ impl Nic {
     }
 
     #[inline]
-    fn check_event_queue(
+    pub(crate) fn check_event_queue(
         &self,
         group: ResourceGroupId,
         id: EventQueueId,
@@ -214,10 +235,24 @@ pub(crate) fn owned(is_owned: bool) -> Result<(), ReturnCode> {
     if is_owned { Ok(()) } else { Err(ReturnCode::PERM_VIOLATION) }
 }
 
+/// The form of a message's header, and how many bytes it sends or asks for.
+#[inline]
+fn form_of(Message { command, is_small, .. }: &Message) -> (PutForm, u32) {
+    let total_bytes = command.request_len();
+    if command.opcode() != DmaOpcode::RENDEZVOUS_PUT {
+        return (if *is_small { PutForm::Small } else { PutForm::Plain }, total_bytes);
+    }
+    let (id, offset_is_for_get) = (command.rendezvous_id(), command.use_offset_for_get());
+    (
+        PutForm::Rendezvous { id, total_bytes, offset_is_for_get },
+        command.eager_length().min(total_bytes),
+    )
+}
+
 #[inline]
 fn dma(command: DmaCommand) -> Message {
     let buffer = (command.lac(), command.local_addr());
-    Message { command, function: None, source: Some(buffer), sink: buffer }
+    Message { command, function: None, is_small: false, source: Some(buffer), sink: buffer }
 }
 
 fn unmatched(command: &UnmatchedDmaCommand) -> Message {
@@ -256,6 +291,10 @@ fn from_inline(state: &InlineStateCommand, header: &InlineHeader, length: usize)
         .with_initiator(state.initiator())
         .with_user_ptr(state.user_ptr())
         .with_ct(state.ct())
+        .with_event_ct_send(state.event_ct_send())
+        .with_event_ct_ack(state.event_ct_ack())
+        .with_event_ct_reply(state.event_ct_reply())
+        .with_event_ct_bytes(state.event_ct_bytes())
         .with_eq(state.eq());
     Message { source: None, ..dma(command) }
 }

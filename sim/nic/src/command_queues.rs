@@ -110,7 +110,7 @@ impl Nic {
     }
 
     #[inline]
-    fn activate(&mut self, id: CommandQueueId) {
+    pub(crate) fn activate(&mut self, id: CommandQueueId) {
         let commands = &mut self.blocks.commands;
         if let Some(queue) = &mut commands.queues[id.launch_index()]
             && !std::mem::replace(&mut queue.is_active, true)
@@ -199,6 +199,9 @@ impl Nic {
         if !enable.txq_enable() || enable.drain() {
             // Draining discards what has not been sent. What has is still answered.
             self.abandon(&mut queue.transmission);
+            if let CommandQueueId::Transmit(id) = queue.id {
+                self.blocks.counting.discard_fired(id);
+            }
             queue.is_active = false;
             return false;
         }
@@ -209,8 +212,11 @@ impl Nic {
             let went_on = match self.send_packet(host, cable, &mut queue.transmission) {
                 Sending::Sent => true,
                 Sending::Waiting => false,
-                Sending::Idle if queue.read == end || queue.has_failed() => false,
-                Sending::Idle => self.run_next_command(host, queue, &descriptor, end),
+                Sending::Idle => self.run_fired_command(queue, &descriptor).unwrap_or_else(|| {
+                    queue.read != end
+                        && !queue.has_failed()
+                        && self.run_next_command(host, queue, &descriptor, end)
+                }),
             };
             if !went_on {
                 break;
@@ -223,6 +229,20 @@ impl Nic {
         queue.is_active =
             has_commands || queue.is_status_stale || queue.transmission.is_under_way();
         done > 0
+    }
+
+    /// Like [`Self::run_next_command`], for a triggered command whose time has come, if any has.
+    #[inline]
+    fn run_fired_command(&mut self, queue: &mut Queue, descriptor: &TransmitQueue) -> Option<bool> {
+        let CommandQueueId::Transmit(id) = queue.id else { return None };
+        let command = self.blocks.counting.next_fired(id)?;
+        match self.run_transmit_command(id, queue, &command.into()) {
+            Ok(()) => {}
+            Err(Halt::Wait) => return Some(false),
+            Err(Halt::Refused(code)) => self.stop_queue(queue, descriptor, 0, code),
+        }
+        self.blocks.counting.take_fired(id);
+        Some(true)
     }
 
     /// Returns false if the command has to wait.

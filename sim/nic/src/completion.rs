@@ -8,6 +8,7 @@ use huygens_cassini::{
 use huygens_sim_fabric::RequestKind;
 
 use crate::Nic;
+use crate::counting::Tally;
 use crate::event_engine::Side;
 
 /// What a command asked to be told.
@@ -20,6 +21,10 @@ pub(crate) struct Completion {
     pub(crate) kind: RequestKind,
     pub(crate) reports_send: bool,
     pub(crate) reports_success: bool,
+    pub(crate) send_tally: Tally,
+    pub(crate) answer_tally: Tally,
+    /// The size of the message.
+    pub(crate) bytes: u32,
 }
 
 /// What became of a message whose packets have all been answered.
@@ -42,6 +47,7 @@ impl Nic {
     #[inline]
     pub(crate) fn report_sent(&mut self, completion: &Completion, failure: Option<ReturnCode>) {
         let code = failure.unwrap_or(ReturnCode::OK);
+        self.tally(completion.send_tally, code, completion.bytes);
         if completion.reports_send {
             let event = InitiatorShortEvent::new().with_return_code(code);
             self.report(completion, EventType::SEND, event);
@@ -52,9 +58,15 @@ impl Nic {
     pub(crate) fn report_answered(&mut self, completion: &Completion, outcome: Outcome) {
         self.add_to_unanswered(completion, -1);
         let (code, at_target) = outcome.failure.unwrap_or((ReturnCode::OK, false));
+        self.tally(completion.answer_tally, code, outcome.accepted_bytes);
+        let is_own_get = completion.queue.is_none();
+        if is_own_get {
+            self.blocks.events.release(completion.event_queue, 1);
+        }
         if outcome.failure.is_some() || completion.reports_success {
             let event = InitiatorShortEvent::new()
                 .with_return_code(code)
+                .with_rendezvous(is_own_get)
                 .with_tgt_error(at_target)
                 .with_mlength(outcome.accepted_bytes)
                 .with_ptl_list(outcome.list);

@@ -8,7 +8,7 @@ use huygens_sim_host::Host;
 
 use crate::dma::{Direction, Fault};
 use crate::message_state::Arrival;
-use crate::{Nic, atomics};
+use crate::{Nic, atomics, wire_header};
 
 /// A request with its payload, and the room for its reply.
 #[derive(Clone, Copy)]
@@ -30,15 +30,15 @@ impl Nic {
         if !self.readiness().can_answer || self.is_for_another_node(request) {
             return Reception::Done(None);
         }
-        let (code, accepted_bytes) = match self.land(host, Packet { request, payload, reply }) {
-            Ok(bytes) => (ReturnCode::OK, bytes as u16),
-            Err(Fault::Failed(code)) => (code, 0),
+        let (code, accepted_bytes, list) = match self.land(host, Packet { request, payload, reply })
+        {
+            Ok((bytes, list)) => (ReturnCode::OK, bytes as u16, list),
+            Err(Fault::Failed(code)) => (code, 0, PortalList::PRIORITY),
             Err(Fault::NotYet) => return Reception::Later,
         };
         self.count_packets(telemetry::PACKETS_RECEIVED, request.packets);
         self.count_packets(telemetry::PACKETS_SENT, request.packets);
         let payload_bytes = if request.kind.fetches() { accepted_bytes } else { 0 };
-        let list = PortalList::PRIORITY;
         Reception::Done(Some(Response {
             tag: request.tag,
             code,
@@ -61,9 +61,13 @@ impl Nic {
         is_wrong
     }
 
-    /// Returns how many of the packet's bytes were written or read.
+    /// Returns how many of the packet's bytes were written or read, and on which list.
     #[inline]
-    fn land(&mut self, host: &mut impl Host, packet: Packet<'_>) -> Result<usize, Fault> {
+    fn land(
+        &mut self,
+        host: &mut impl Host,
+        packet: Packet<'_>,
+    ) -> Result<(usize, PortalList), Fault> {
         let request = packet.request;
         let remembered = self.message_continued_by(request);
         let mut arrival = match remembered {
@@ -92,7 +96,7 @@ impl Nic {
             (Some(index), true) => self.end_message(index, arrival.code),
             (Some(index), false) => self.blocks.messages.arrivals[index].0 = arrival,
         }
-        outcome
+        outcome.map(|bytes| (bytes, arrival.admission.list))
     }
 
     #[inline]
@@ -135,7 +139,20 @@ impl Nic {
     ) -> Result<usize, Fault> {
         let (request, admission) = (packet.request, arrival.admission);
         check_continuity(arrival, packet).map_err(Fault::Failed)?;
-        let address = admission.start.offset(request.message_offset.into());
+        if admission.header_bytes > 0 && request.message_offset == 0 {
+            let header = &mut wire_header::encode(request)[..];
+            let length = header.len().min(admission.header_bytes as usize);
+            self.transfer(
+                host,
+                admission.context,
+                admission.start,
+                Direction::Write,
+                (&mut header[..length]).into(),
+            )?;
+        }
+        let address = admission
+            .start
+            .offset(u64::from(admission.header_bytes) + u64::from(request.message_offset));
         let bytes = request
             .covered_bytes()
             .min(admission.bytes.saturating_sub(request.message_offset) as usize);

@@ -14,6 +14,7 @@ mod command_check;
 mod command_queues;
 mod completion;
 mod config_space;
+mod counting;
 mod defects;
 mod dma;
 mod error_flags;
@@ -32,10 +33,14 @@ mod paging;
 mod portal_lookup;
 mod readiness;
 mod registers;
+mod rendezvous;
 mod reset;
+mod target_events;
 mod telemetry;
 mod translation;
 mod translation_cache;
+mod unexpected;
+mod wire_header;
 
 pub use defects::{Defect, Defects};
 use huygens_bus::{Timestamp, VolatileSlice};
@@ -66,7 +71,9 @@ pub struct Nic {
 #[derive(Debug, Default)]
 struct Blocks {
     commands: command_queues::CommandQueues,
+    counting: counting::Counting,
     events: event_engine::EventEngine,
+    gets: rendezvous::Gets,
     lists: lists::Lists,
     lookup: portal_lookup::PortalLookup,
     messages: message_state::MessageTable,
@@ -105,7 +112,10 @@ impl Nic {
             host.translation_agent().is_some_and(|agent| self.serve_invalidations(agent));
         worked |= cable.receive(&mut Inbound { nic: self, host });
         worked |= self.run_translation_commands(host);
+        self.wake_triggered_queues();
         worked |= self.run_command_queues(host, cable);
+        worked |= self.run_gets(host, cable);
+        worked |= self.write_counts(host);
         worked |= self.write_events(host);
         if !self.interrupts.is_empty() {
             self.send_interrupts(host);

@@ -6,10 +6,9 @@ use huygens_cassini::csr::list_engine::{
     self as engine, FREE_WORDS_PER_ENGINE, ListLink, POOLS_PER_ENGINE, PoolFree, Portal,
 };
 use huygens_cassini::csr::{Register, command_queues};
-use huygens_cassini::event::TargetLongEvent;
 use huygens_cassini::{
-    EventSize, EventType, Layout, PortalId, PortalList, PortalState, ResourceGroupId, ReturnCode,
-    TargetOpcode,
+    ContextId, EventType, Layout, PortalId, PortalList, PortalState, ResourceGroupId, ReturnCode,
+    StateChangeReason, TargetOpcode,
 };
 
 use crate::Nic;
@@ -17,6 +16,7 @@ use crate::command_check::owned;
 use crate::command_queues::Halt;
 use crate::lists::{EntryIndex, ListId, list_of};
 use crate::registers::Location;
+use crate::target_events::{entry_event, target_event};
 
 /// A `drop_count` that enables a portal whatever it has dropped.
 const ANY_DROP_COUNT: u32 = 0xff_ffff;
@@ -43,8 +43,7 @@ impl Nic {
                 match command.opcode() {
                     TargetOpcode::APPEND => self.append(group, command)?,
                     TargetOpcode::UNLINK => self.unlink(command),
-                    // No unexpected header is ever kept, so a search finds nothing.
-                    _ => self.report_list_command(command, EventType::SEARCH, ReturnCode::NO_MATCH),
+                    _ => self.search_unexpected(command),
                 }
             }
             _ => return Err(ReturnCode::OP_VIOLATION.into()),
@@ -91,27 +90,71 @@ impl Nic {
         let context = self.context_of(group, command.lac());
         let context = if command.length() == 0 { context.unwrap_or_default() } else { context? };
         let portal = self.registers.get(engine::PORTALS.at(id));
-        let code = if list == PortalList::PRIORITY
-            && portal.ptl_state() == PortalState::SOFTWARE_MANAGED
-        {
+        let is_priority = list == PortalList::PRIORITY;
+        let code = if is_priority && portal.ptl_state() == PortalState::SOFTWARE_MANAGED {
             ReturnCode::PTLTE_SW_MANAGED
+        } else if portal.list(list).append_disabled() && !command.restart_seq() {
+            ReturnCode::NO_SPACE
         } else {
-            let may_append = !portal.list(list).append_disabled() || command.restart_seq();
-            let index = may_append.then(|| self.allocate_entry(&portal)).flatten();
-            let ends = portal.list(list).with_append_disabled(index.is_none());
-            self.registers.set(engine::PORTALS.at(id), portal.with_list(list, ends));
-            index.map_or(ReturnCode::NO_SPACE, |index| {
-                // Software may have freed an entry that was still linked.
-                self.blocks.lists.remove(index);
-                self.blocks.lists.append(index, *command, context, portal.le_pool());
-                self.show_list_ends((id, list));
-                ReturnCode::OK
-            })
+            self.disable_appends((id, list), false);
+            let rest = if is_priority {
+                self.match_unexpected(&portal, *command, context)
+            } else {
+                Some(*command)
+            };
+            let Some(rest) = rest else { return Ok(()) };
+            self.link(&portal, rest, context)
         };
         if code != ReturnCode::OK || !command.event_link_disable() {
             self.report_list_command(command, EventType::LINK, code);
         }
         Ok(())
+    }
+
+    fn link(&mut self, portal: &Portal, entry: ListCommand, context: ContextId) -> ReturnCode {
+        let (id, list) = list_of(&entry);
+        if let Some(index) = self.allocate_entry(portal) {
+            self.blocks.lists.append(index, entry, context, portal.le_pool());
+            self.show_list_ends((id, list));
+            ReturnCode::OK
+        } else if list == PortalList::PRIORITY
+            && self.leave_to_software(id, StateChangeReason::SM_APPEND_FAIL)
+        {
+            ReturnCode::PTLTE_SW_MANAGED
+        } else {
+            self.disable_appends((id, list), true);
+            ReturnCode::NO_SPACE
+        }
+    }
+
+    fn disable_appends(&mut self, (id, list): ListId, are_disabled: bool) {
+        self.registers.update(engine::PORTALS.at(id), |portal| {
+            portal.with_list(list, portal.list(list).with_append_disabled(are_disabled))
+        });
+    }
+
+    /// Makes an enabled portal software-managed, if it allows that, and says whether it did.
+    pub(crate) fn leave_to_software(&mut self, id: PortalId, reason: StateChangeReason) -> bool {
+        let portal = self.registers.get(engine::PORTALS.at(id));
+        let is_allowed = portal.en_sw_hw_st_chng() && portal.ptl_state() == PortalState::ENABLED;
+        if is_allowed {
+            self.change_own_state(id, portal.with_ptl_state(PortalState::SOFTWARE_MANAGED), reason);
+        }
+        is_allowed
+    }
+
+    pub(crate) fn change_own_state(
+        &mut self,
+        id: PortalId,
+        changed: Portal,
+        reason: StateChangeReason,
+    ) {
+        self.registers.set(engine::PORTALS.at(id), changed);
+        let event = target_event(id, EventType::STATE_CHANGE, ReturnCode::OK)
+            .with_ptlte_state(changed.ptl_state())
+            .with_sc_nic_auto(true)
+            .with_sc_reason(reason);
+        self.post_event(changed.eq_handle(), &event);
     }
 
     fn unlink(&mut self, command: &ListCommand) {
@@ -123,7 +166,7 @@ impl Nic {
         self.report_list_command(command, EventType::UNLINK, code);
     }
 
-    fn report_list_command(
+    pub(crate) fn report_list_command(
         &mut self,
         command: &ListCommand,
         event_type: EventType,
@@ -133,7 +176,7 @@ impl Nic {
         self.post_event(queue, &entry_event(command, event_type, code));
     }
 
-    fn allocate_entry(&mut self, portal: &Portal) -> Option<EntryIndex> {
+    pub(crate) fn allocate_entry(&mut self, portal: &Portal) -> Option<EntryIndex> {
         let engine = usize::from(portal.pe_num());
         let pool = engine * POOLS_PER_ENGINE + usize::from(portal.le_pool());
         let in_use = self.registers.get(engine::POOL_USE.at(pool)).num_allocated();
@@ -144,8 +187,12 @@ impl Nic {
             let free = self.registers.get(free_word(engine, word));
             (free != 0).then(|| free.trailing_zeros() as usize * FREE_WORDS_PER_ENGINE + word)
         };
-        let within_engine = (0..FREE_WORDS_PER_ENGINE).filter_map(lowest_free).min()?;
+        let candidates = || (0..FREE_WORDS_PER_ENGINE).filter_map(lowest_free);
+        let in_first_row = candidates().find(|&index| index < FREE_WORDS_PER_ENGINE);
+        let within_engine = in_first_row.or_else(|| candidates().min())?;
         let index = EntryIndex::new(engine, within_engine);
+        // Software may have freed an entry that was still linked.
+        self.blocks.lists.remove(index);
         self.mark_free(index, false);
         self.change_pool_use(pool, 1);
         Some(index)
@@ -172,7 +219,7 @@ impl Nic {
         });
     }
 
-    fn show_list_ends(&mut self, (id, list): ListId) {
+    pub(crate) fn show_list_ends(&mut self, (id, list): ListId) {
         let ends = self.blocks.lists.ends((id, list));
         let (head, tail) =
             ends.map_or((0, 0), |(first, last)| (first.within_engine(), last.within_engine()));
@@ -218,27 +265,4 @@ impl Nic {
 
 fn free_word(engine: usize, word: usize) -> Register<u64> {
     engine::FREE_MASK.at(engine * FREE_WORDS_PER_ENGINE + word).viewed_as()
-}
-
-pub(crate) fn target_event(
-    portal: PortalId,
-    event_type: EventType,
-    code: ReturnCode,
-) -> TargetLongEvent {
-    TargetLongEvent::new()
-        .with_event_size(EventSize::BYTES_64)
-        .with_event_type(event_type)
-        .with_return_code(code)
-        .with_ptlte_index(portal)
-}
-
-/// An event about the entry that `command` made or names.
-pub(crate) fn entry_event(
-    command: &ListCommand,
-    event_type: EventType,
-    code: ReturnCode,
-) -> TargetLongEvent {
-    target_event(command.ptlte_index(), event_type, code)
-        .with_ptl_list(command.ptl_list())
-        .with_buffer_id(command.buffer_id())
 }

@@ -4,17 +4,18 @@
 use huygens_cassini::command::ListCommand;
 use huygens_cassini::csr::list_engine::{self as engine, Portal};
 use huygens_cassini::csr::{errors, telemetry};
-use huygens_cassini::event::{TargetLongEvent, TargetShortEvent};
 use huygens_cassini::{
-    BufferId, Chip, ContextId, EventQueueId, EventSize, EventType, NicAddress, PortalId,
-    PortalList, PortalState, ProcessBits, ReturnCode, StateChangeReason,
+    BufferId, Chip, ContextId, EventQueueId, EventType, NicAddress, PortalId, PortalList,
+    PortalState, ProcessBits, ReturnCode, StateChangeReason,
 };
-use huygens_sim_fabric::{Request, RequestKind};
+use huygens_sim_fabric::{PutForm, Request, RequestKind};
 
-use crate::Nic;
+use crate::counting::Tally;
 use crate::event_engine::Side;
-use crate::list_commands::{entry_event, target_event};
 use crate::lists::{Entry, EntryIndex};
+use crate::target_events::{entry_event, request_event, shortened};
+use crate::unexpected::Header;
+use crate::{Nic, wire_header};
 
 /// The short event's `length` has 20 bits.
 const SHORT_EVENT_LIMIT: u32 = 1 << 20;
@@ -27,6 +28,8 @@ pub(crate) struct Admission {
     pub(crate) buffer: BufferId,
     pub(crate) context: ContextId,
     pub(crate) start: NicAddress,
+    /// How much of its wire headers goes in front of it, on the request list.
+    pub(crate) header_bytes: u32,
     /// How much of the message fits.
     pub(crate) bytes: u32,
     /// Whether its writes allow relaxed ordering: all packets but the last, and the last.
@@ -36,6 +39,42 @@ pub(crate) struct Admission {
     event_queue: Option<EventQueueId>,
     reports_success: bool,
     has_long_event: bool,
+    tally: Tally,
+}
+
+/// How a message fits an entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fit {
+    pub(crate) start: NicAddress,
+    /// The room that it takes. On the priority list, that includes the rest of a rendezvous.
+    pub(crate) taken: u32,
+    /// The part of that which wire headers take.
+    header_bytes: u32,
+    pub(crate) is_truncated: bool,
+}
+
+impl Fit {
+    /// A zero-length message fits at any offset.
+    #[inline]
+    pub(crate) fn of(entry: &ListCommand, request: &Request) -> Self {
+        let ignores_offset = entry.manage_local()
+            || matches!(request.form, PutForm::Rendezvous { offset_is_for_get: true, .. });
+        let offset = if ignores_offset { 0 } else { request.remote_offset };
+        let (header_bytes, bytes) = match entry.ptl_list() {
+            PortalList::PRIORITY => (0, request.requested_bytes()),
+            PortalList::REQUEST => (wire_header::length(request) as u32, request.message_bytes),
+            _ => (0, request.message_bytes),
+        };
+        let (wanted, room) =
+            (bytes.saturating_add(header_bytes), entry.length().saturating_sub(offset));
+        let taken = room.min(wanted.into()) as u32;
+        Self {
+            start: entry.start().offset(offset),
+            taken,
+            header_bytes: header_bytes.min(taken),
+            is_truncated: taken < wanted,
+        }
+    }
 }
 
 impl Nic {
@@ -74,41 +113,109 @@ impl Nic {
         if request.restricted && portal.is_matching() {
             return Err(ReturnCode::INVALID_ENDPOINT);
         }
-        let Some((index, &entry)) = self.search_list(id, PortalList::PRIORITY, portal, request)
-        else {
-            return Err(self.miss(id, portal, request));
+        match self.search_list(id, PortalList::PRIORITY, portal, request) {
+            Some((index, &entry)) => self.take_entry(portal, index, &entry, request),
+            None => self.match_unexpected_request(id, portal, request),
+        }
+    }
+
+    /// Nothing on the priority list matches.
+    fn match_unexpected_request(
+        &mut self,
+        id: PortalId,
+        portal: &Portal,
+        request: &Request,
+    ) -> Result<Admission, ReturnCode> {
+        let (list, lack) = if portal.ptl_state() == PortalState::SOFTWARE_MANAGED {
+            (PortalList::REQUEST, StateChangeReason::FC_REQUEST_FULL)
+        } else {
+            (PortalList::OVERFLOW, StateChangeReason::FC_NO_MATCH)
         };
+        let Some((index, &entry)) = self.search_list(id, list, portal, request) else {
+            return Err(self.miss(id, portal, request, lack));
+        };
+        if request.kind != RequestKind::Put {
+            return Err(self.refuse(id, portal, None, request, ReturnCode::DELAYED));
+        }
+        if list == PortalList::REQUEST || entry.command.unexpected_hdr_disable() {
+            return self.take_entry(portal, index, &entry, request);
+        }
+        let Some(place) = self.allocate_entry(portal) else {
+            if self.leave_to_software(id, StateChangeReason::SM_UNEXPECTED_FAIL) {
+                let portal = self.registers.get(engine::PORTALS.at(id));
+                return self.match_unexpected_request(id, &portal, request);
+            }
+            return Err(self.miss(id, portal, request, StateChangeReason::FC_UNEXPECTED_FAIL));
+        };
+        let fit = Fit::of(&entry.command, request);
+        let header = Header { request: *request, start: fit.start, bytes: fit.taken };
+        self.blocks.lists.append_header(place, id, header, portal.le_pool());
+        let admission = self.take_entry(portal, index, &entry, request);
+        self.show_list_ends((id, PortalList::UNEXPECTED));
+        admission.inspect_err(|_| self.free_entry(place))
+    }
+
+    #[inline]
+    fn take_entry(
+        &mut self,
+        portal: &Portal,
+        index: EntryIndex,
+        entry: &Entry,
+        request: &Request,
+    ) -> Result<Admission, ReturnCode> {
         let command = &entry.command;
-        let bytes = match check_access(portal, command, request) {
-            Ok(bytes) => bytes,
-            Err(code) => return Err(self.refuse(id, portal, Some(command), request, code)),
-        };
-        let will_unlink =
-            command.use_once() || command.manage_local() && self.is_used_up(command, bytes);
-        let reports_unlink = will_unlink && !command.event_unlink_disable();
+        let (id, list, fit) =
+            (command.ptlte_index(), command.ptl_list(), Fit::of(command, request));
+        if let Err(code) = check_access(portal, command, request, &fit) {
+            self.tally(Tally::new(command.ct(), command.event_ct_comm(), false), code, 0);
+            return Err(self.refuse(id, portal, Some(command), request, code));
+        }
+        let will_unlink = self.is_spent_by(command, fit.taken);
+        let is_rendezvous = matches!(request.form, PutForm::Rendezvous { .. });
+        let gets_the_rest = is_rendezvous && list == PortalList::PRIORITY;
         let event_queue = portal.eq_handle();
-        let has_event = event_queue != EventQueueId::ZERO && !command.event_comm_disable();
-        let blocks = usize::from(has_event)
-            + usize::from(reports_unlink && event_queue != EventQueueId::ZERO);
+        let has_queue = event_queue != EventQueueId::ZERO;
+        let has_event = has_queue && !command.event_comm_disable();
+        let reports_unlink = has_queue && will_unlink && !command.event_unlink_disable();
+        let reports_match = has_event && portal.en_event_match();
+        let at_once = usize::from(reports_unlink)
+            + usize::from(reports_match)
+            + usize::from(has_event && gets_the_rest);
+        let blocks = usize::from(has_event) + at_once;
         if blocks > 0 && !self.reserve_events(event_queue, blocks) {
             return Err(self.run_out(id, portal, StateChangeReason::FC_EQ_FULL));
         }
+        self.blocks.events.release(event_queue, at_once);
+        if reports_match {
+            let event =
+                request_event(id, request, ReturnCode::OK).with_event_type(EventType::MATCH);
+            self.post_event(
+                event_queue,
+                &event.with_ptl_list(list).with_buffer_id(command.buffer_id()),
+            );
+        }
         if will_unlink {
             self.free_entry(index);
-            self.blocks.events.release(event_queue, blocks - usize::from(has_event));
-            if reports_unlink {
-                let event = entry_event(command, EventType::UNLINK, ReturnCode::OK);
-                self.post_event(event_queue, &event.with_auto_unlinked(true));
-            }
-        } else if command.manage_local() {
-            self.consume(index, bytes);
+        } else if command.manage_local()
+            && let Some(entry) = self.blocks.lists.entry_mut(index)
+        {
+            take_room(&mut entry.command, fit.taken);
+        }
+        if reports_unlink {
+            let event = entry_event(command, EventType::UNLINK, ReturnCode::OK);
+            self.post_event(event_queue, &event.with_auto_unlinked(true));
+        }
+        let bytes = (fit.taken - fit.header_bytes).min(request.message_bytes);
+        if gets_the_rest {
+            self.continue_rendezvous(portal, (command, entry.context), request, &fit, bytes);
         }
         Ok(Admission {
             portal: id,
-            list: PortalList::PRIORITY,
+            list,
             buffer: command.buffer_id(),
             context: entry.context,
-            start: command.start().offset(offset_in(command, request)),
+            start: fit.start,
+            header_bytes: fit.header_bytes,
             bytes,
             is_relaxed: [command.unrestricted_body_ro(), command.unrestricted_end_ro()]
                 .map(|allows| allows && !request.restricted),
@@ -116,7 +223,10 @@ impl Nic {
             event_queue: has_event.then_some(event_queue),
             reports_success: !command.event_success_disable(),
             has_long_event: portal.use_long_event()
+                || is_rendezvous
+                || list != PortalList::PRIORITY
                 || command.manage_local() && !command.use_once(),
+            tally: Tally::of_entry(command, command.event_ct_comm(), request),
         })
     }
 
@@ -134,46 +244,42 @@ impl Nic {
             } else {
                 portal.do_space_check()
             };
-            !checks_space || room_in(command, request) >= request.message_bytes.into()
+            !checks_space || !Fit::of(command, request).is_truncated
         };
         if !portal.is_matching() {
             return self.blocks.lists.walk((id, list)).find(|(_, entry)| has_room(&entry.command));
         }
-        let bits = self.registers.get(engine::INITIATOR_FORMAT).pid_bits();
-        let bits = ProcessBits::new(bits).unwrap_or(ProcessBits::STANDARD);
+        let bits = self.process_bits();
         self.blocks.lists.first_match((id, list), request.match_bits, |command| {
             command.match_id().accepts(request.initiator, bits, portal.use_logical())
                 && has_room(command)
         })
     }
 
-    fn is_used_up(&self, command: &ListCommand, bytes: u32) -> bool {
-        let unit = self.registers.get(engine::MIN_FREE_UNIT).min_free_shft();
-        command.length() - u64::from(bytes) < u64::from(command.min_free()) << unit
+    #[inline]
+    pub(crate) fn process_bits(&self) -> ProcessBits {
+        let bits = self.registers.get(engine::INITIATOR_FORMAT).pid_bits();
+        ProcessBits::new(bits).unwrap_or(ProcessBits::STANDARD)
     }
 
-    fn consume(&mut self, index: EntryIndex, bytes: u32) {
-        if let Some(Entry { command, .. }) = self.blocks.lists.entry_mut(index) {
-            let (start, length) =
-                (command.start().offset(bytes.into()), command.length() - u64::from(bytes));
-            *command = command.with_start(start).with_length(length);
-        }
+    /// Whether a message that takes `bytes` of an entry is its last.
+    #[inline]
+    pub(crate) fn is_spent_by(&self, entry: &ListCommand, bytes: u32) -> bool {
+        let unit = || self.registers.get(engine::MIN_FREE_UNIT).min_free_shft();
+        entry.use_once()
+            || entry.manage_local()
+                && entry.length() - u64::from(bytes) < u64::from(entry.min_free()) << unit()
     }
 
-    /// Nothing on the priority list matches. The other lists take no data in this model: a put
-    /// that would match there fares as if no room were left for its header.
     #[cold]
-    fn miss(&mut self, id: PortalId, portal: &Portal, request: &Request) -> ReturnCode {
-        let lists = [PortalList::OVERFLOW, PortalList::REQUEST];
-        let matches_later =
-            lists.into_iter().any(|list| self.search_list(id, list, portal, request).is_some());
-        let code = match (matches_later, request.kind) {
-            (false, _) => self.run_out(id, portal, StateChangeReason::FC_NO_MATCH),
-            (true, RequestKind::Put) => {
-                self.run_out(id, portal, StateChangeReason::FC_UNEXPECTED_FAIL)
-            }
-            (true, _) => ReturnCode::DELAYED,
-        };
+    fn miss(
+        &mut self,
+        id: PortalId,
+        portal: &Portal,
+        request: &Request,
+        lack: StateChangeReason,
+    ) -> ReturnCode {
+        let code = self.run_out(id, portal, lack);
         if code == ReturnCode::PT_DISABLED {
             code
         } else {
@@ -189,15 +295,13 @@ impl Nic {
             return ReturnCode::ENTRY_NOT_FOUND;
         }
         let drops = u32::from(self.chip == Chip::Cassini2);
-        self.registers.set(
-            engine::PORTALS.at(id),
+        // The lists' ends may have moved since `portal` was read.
+        let portal = self.registers.get(engine::PORTALS.at(id));
+        self.change_own_state(
+            id,
             portal.with_ptl_state(PortalState::DISABLED).with_drop_count(drops),
+            reason,
         );
-        let event = target_event(id, EventType::STATE_CHANGE, ReturnCode::OK)
-            .with_ptlte_state(PortalState::DISABLED)
-            .with_sc_nic_auto(true)
-            .with_sc_reason(reason);
-        self.post_event(portal.eq_handle(), &event);
         ReturnCode::PT_DISABLED
     }
 
@@ -226,6 +330,7 @@ impl Nic {
     /// An admitted message has ended with `code`. `request` is any of its packets.
     #[inline]
     pub(crate) fn conclude(&mut self, admission: &Admission, request: &Request, code: ReturnCode) {
+        self.tally(admission.tally, code, admission.bytes);
         let Some(queue) = admission.event_queue else { return };
         self.blocks.events.release(queue, 1);
         if code == ReturnCode::OK && !admission.reports_success {
@@ -236,7 +341,7 @@ impl Nic {
             .with_buffer_id(admission.buffer)
             .with_auto_unlinked(admission.was_unlinked)
             .with_start(admission.start)
-            .with_mlength(admission.bytes);
+            .with_mlength(admission.header_bytes + admission.bytes);
         let fits_short = matches!(request.kind, RequestKind::Put | RequestKind::Get)
             && admission.bytes == request.message_bytes
             && admission.bytes < SHORT_EVENT_LIMIT;
@@ -249,13 +354,14 @@ impl Nic {
     }
 }
 
-/// Checks the entry's rights and bounds, and returns how much of the message it takes.
+/// Checks the entry's rights and bounds.
 #[inline]
 fn check_access(
     portal: &Portal,
     entry: &ListCommand,
     request: &Request,
-) -> Result<u32, ReturnCode> {
+    fit: &Fit,
+) -> Result<(), ReturnCode> {
     if request.kind.writes() && !entry.op_put() || request.kind.fetches() && !entry.op_get() {
         return Err(ReturnCode::OP_VIOLATION);
     }
@@ -264,55 +370,14 @@ fn check_access(
     }
     let may_truncate = (entry.manage_local() || entry.use_once())
         && matches!(request.kind, RequestKind::Put | RequestKind::Get);
-    match room_in(entry, request) {
-        room if room >= request.message_bytes.into() => Ok(request.message_bytes),
-        room if may_truncate => Ok(room as u32),
-        _ => Err(ReturnCode::NO_SPACE),
+    if fit.is_truncated && !may_truncate { Err(ReturnCode::NO_SPACE) } else { Ok(()) }
+}
+
+/// Moves a locally managed entry past a message.
+pub(crate) fn take_room(entry: &mut ListCommand, bytes: u32) {
+    if entry.manage_local() {
+        let (start, length) =
+            (entry.start().offset(bytes.into()), entry.length() - u64::from(bytes));
+        *entry = entry.with_start(start).with_length(length);
     }
-}
-
-#[inline]
-fn offset_in(entry: &ListCommand, request: &Request) -> u64 {
-    if entry.manage_local() { 0 } else { request.remote_offset }
-}
-
-/// Zero beyond the entry's end, so a zero-length message fits at any offset.
-#[inline]
-fn room_in(entry: &ListCommand, request: &Request) -> u64 {
-    entry.length().saturating_sub(offset_in(entry, request))
-}
-
-fn request_event(portal: PortalId, request: &Request, code: ReturnCode) -> TargetLongEvent {
-    let event_type = match request.kind {
-        RequestKind::Put => EventType::PUT,
-        RequestKind::Get => EventType::GET,
-        RequestKind::Atomic => EventType::ATOMIC,
-        RequestKind::FetchingAtomic => EventType::FETCH_ATOMIC,
-    };
-    target_event(portal, event_type, code)
-        .with_header_data(request.header_data)
-        .with_initiator(request.initiator)
-        .with_match_bits(request.match_bits)
-        .with_vni(request.network)
-        .with_rlength(request.message_bytes)
-        .with_remote_offset(request.remote_offset)
-        .with_atomic_op(request.function.operation)
-        .with_atomic_type(request.function.operand_type)
-        .with_cswap_op(request.function.comparison)
-}
-
-fn shortened(event: &TargetLongEvent) -> TargetShortEvent {
-    TargetShortEvent::new()
-        .with_event_size(EventSize::BYTES_32)
-        .with_event_type(event.event_type())
-        .with_return_code(event.return_code())
-        .with_header_data(event.header_data())
-        .with_initiator(event.initiator())
-        .with_ptlte_index(event.ptlte_index())
-        .with_ptl_list(event.ptl_list())
-        .with_auto_unlinked(event.auto_unlinked())
-        .with_match_bits(event.match_bits())
-        .with_buffer_id(event.buffer_id())
-        .with_vni(event.vni())
-        .with_length(event.mlength())
 }

@@ -9,6 +9,8 @@ use huygens_cassini::{BufferId, ContextId, PortalId, PortalList};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::unexpected::Header;
+
 /// An entry's place among those of all engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct EntryIndex(pub(crate) u16);
@@ -52,6 +54,8 @@ pub(crate) struct Lists {
     /// The first and last entry of each list that is not empty.
     ends: FxHashMap<ListId, (EntryIndex, EntryIndex)>,
     buckets: FxHashMap<Bucket, SmallVec<[EntryIndex; 4]>>,
+    /// What the entries of unexpected lists hold.
+    headers: FxHashMap<EntryIndex, Header>,
     appends: u64,
 }
 
@@ -98,10 +102,33 @@ impl Lists {
             Some(Entry { command, context, pool, next: None, previous, sequence: self.appends });
     }
 
+    /// Adds a header at the end of a portal's unexpected list. `index` must be free.
+    pub(crate) fn append_header(
+        &mut self,
+        index: EntryIndex,
+        portal: PortalId,
+        header: Header,
+        pool: u8,
+    ) {
+        let command = ListCommand::new()
+            .with_ptlte_index(portal)
+            .with_ptl_list(PortalList::UNEXPECTED)
+            .with_match_bits(header.request.match_bits);
+        self.append(index, command, ContextId::ZERO, pool);
+        self.headers.insert(index, header);
+    }
+
+    /// A portal's unexpected headers, oldest first.
+    pub(crate) fn headers(&self, portal: PortalId) -> impl Iterator<Item = (EntryIndex, Header)> {
+        let entries = self.walk((portal, PortalList::UNEXPECTED));
+        entries.filter_map(|(index, _)| Some((index, *self.headers.get(&index)?)))
+    }
+
     pub(crate) fn remove(&mut self, index: EntryIndex) -> Option<Entry> {
         let entry =
             self.entries[index.engine()].get_mut(usize::from(index.within_engine()))?.take()?;
         let (list, bucket) = (list_of(&entry.command), bucket_of(&entry.command));
+        self.headers.remove(&index);
         if let Some(previous) = entry.previous.and_then(|previous| self.entry_mut(previous)) {
             previous.next = entry.next;
         }
@@ -113,7 +140,7 @@ impl Lists {
         let tail = if tail == index { entry.previous } else { Some(tail) };
         self.ends.extend(head.zip(tail).map(|ends| (list, ends)));
         let mut members = self.buckets.remove(&bucket)?;
-        members.retain(|member| *member != index);
+        members.remove(members.iter().position(|&member| member == index)?);
         self.buckets.extend((!members.is_empty()).then_some((bucket, members)));
         Some(entry)
     }

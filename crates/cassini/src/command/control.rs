@@ -41,6 +41,11 @@ layouts! {
         word 2 { threshold: u64[48], _: 16, }
     }
 
+    /// The copy of a counting event in host memory. The NIC sets `ct_writeback` with each write.
+    pub struct CountWriteBack[1] as "c_ct_writeback" {
+        word 0 { ct_success: u64[48], ct_failure: u8[7], _: 8, ct_writeback: bool[1], }
+    }
+
     /// Appends to, searches or unlinks from one of a portal's lists.
     pub struct ListCommand[8] as "c_target_cmd" {
         word 0 {

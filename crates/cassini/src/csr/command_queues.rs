@@ -1,7 +1,8 @@
 //! The command queue block (CQ): queue descriptors, profiles and who owns what.
 
 use crate::{
-    ContextId, EventQueueId, LocalProfileId, ProfileId, ResourceGroupId, VirtualNetworkId,
+    ContextId, CountingEventId, EventQueueId, LocalProfileId, ProfileId, ResourceGroupId,
+    VirtualNetworkId,
 };
 
 registers! {
@@ -9,12 +10,16 @@ registers! {
     TRANSMIT_INIT: TransmitInit = "c_cq_cfg_init_txq_hw_state" at 0x4000_0400;
     /// A store resets one target queue's internal state.
     TARGET_INIT: TargetInit = "c_cq_cfg_init_tgq_hw_state" at 0x4000_0440;
+    /// A store resets one counting event, or discards the commands that wait for it.
+    COUNTING_EVENT_INIT: CountingEventInit = "c_cq_cfg_init_ct_hw_state" at 0x4000_0480;
     /// Each pool's share of the entries for triggered operations.
     TRIGGER_POOLS: TriggerPool = "c_cq_cfg_tle_pool" at 0x4000_0500 [4 * 8];
     /// The entries for triggered operations that all pools share.
     TRIGGER_SHARED: TriggerShared = "c_cq_cfg_sts_tle_shared" at 0x4000_0520;
     /// Four choices of how often a ring's read pointer is written back.
     WRITE_BACK_POLICIES: WriteBackPolicies = "c_cq_cfg_cq_policy" at 0x4000_0640;
+    /// How many triggered operations wait in each pool.
+    TRIGGERS_IN_USE: TriggersInUse = "c_cq_sts_tle_in_use" at 0x4000_0850 [4 * 8];
     /// Starts or drains each transmit queue.
     TRANSMIT_ENABLE: TransmitEnable = "c_cq_txq_enable" at 0x4000_2000 [1024 * 8];
     /// Starts or drains each target queue.
@@ -68,6 +73,8 @@ registers! {
     /// Where each counting event is copied to in host memory.
     COUNTING_EVENT_WRITE_BACK: CountingEventWriteBack
         = "c_cq_cfg_ct_wb_mem_addr" at 0x4008_0000 [2048 * 8];
+    /// Whether each counting event counts.
+    COUNTING_EVENT_ENABLE: CountingEventEnable = "c_cq_cfg_ct_enable" at 0x4008_8000 [2048 * 8];
     /// How far each transmit ring has been executed.
     TRANSMIT_READ_POINTER: ReadPointer = "c_cq_txq_rdptr_table" at 0x4009_0000 [1024 * 8];
     /// How far each target ring has been executed.
@@ -87,6 +94,26 @@ layouts! {
     /// The fields of [`TARGET_INIT`].
     pub struct TargetInit[1] {
         word 0 { cq_handle: u16[9], _: 7, pending: bool[1] ReadOnly, _: 47, }
+    }
+
+    /// The fields of [`COUNTING_EVENT_INIT`].
+    pub struct CountingEventInit[1] {
+        word 0 {
+            ct_handle: CountingEventId[11],
+            init: bool[1],
+            cancel: bool[1], _: 3,
+            pending: bool[1] ReadOnly, _: 47,
+        }
+    }
+
+    /// The fields of [`COUNTING_EVENT_ENABLE`].
+    pub struct CountingEventEnable[1] {
+        word 0 { ct_enable: bool[1], _: 63, }
+    }
+
+    /// The fields of [`TRIGGERS_IN_USE`].
+    pub struct TriggersInUse[1] {
+        word 0 { count: u16[12] ReadOnly, _: 52, }
     }
 
     /// The fields of [`TRIGGER_POOLS`].
@@ -283,6 +310,9 @@ layouts! {
         word 0 { mem_q_ack_ctr: u16[12] ReadOnly, _: 4, append_ctr: u16[14] ReadOnly, _: 34, }
     }
 }
+
+/// How many triggered commands can wait in the NIC. Software must not give it more.
+pub const TRIGGER_ENTRIES: usize = 2048;
 
 impl WriteBackPolicies {
     /// A policy's period, as a power of two of slots, and whether an empty ring is written back.

@@ -100,6 +100,10 @@ pub(super) fn command_queues(hardware: &Hardware) {
     let registers = &hardware.registers;
     registers.clear(queues::TRIGGER_SHARED);
     registers.write_each(queues::TRIGGER_POOLS, |zero| zero);
+    let all = queues::TRIGGER_ENTRIES as u16;
+    registers.write(queues::TRIGGER_POOLS.at(0_usize), |pool| {
+        pool.with_num_reserved(all).with_max_alloc(all)
+    });
     registers.write_each(queues::FLOW_RESERVATION, |zero| zero);
     registers.write(queues::WRITE_BACK_POLICIES, |policies| {
         policies
@@ -165,10 +169,10 @@ pub(super) fn list_engine(hardware: &Hardware) {
     }
     registers
         .write(lists::INITIATOR_FORMAT, |format| format.with_pid_bits(Device::PROCESS_BITS.get()));
-    // Rendezvous gets go to the sender's last portal index, 255.
+    // Rendezvous gets go to `Device::RENDEZVOUS_INDEX`.
     registers.write(lists::RENDEZVOUS_GET, |get| {
         get.with_get_en(true)
-            .with_transaction_type(0xf)
+            .with_transaction_type(Device::RENDEZVOUS_TRANSACTION_TYPE)
             .with_get_index(0xe00)
             .with_get_index_ext(31)
     });

@@ -86,16 +86,27 @@ impl EventRing {
     /// zeroing before the NIC's next write.
     #[inline]
     pub fn acknowledge(&mut self) {
+        self.note_acknowledged();
+        self.doorbell.ring(self.state.words()[0]);
+    }
+
+    #[inline]
+    fn note_acknowledged(&mut self) {
         self.unacknowledged = usize::from(!self.read.is_multiple_of(BLOCK_WORDS));
         self.state = self.state.with_rd_ptr((self.read / BLOCK_WORDS) as u32);
-        self.doorbell.ring(self.state.words()[0]);
     }
 
     /// Acknowledges, and asks for an interrupt at the next event. Returns false if there is
     /// already something to [take](Self::take), for which none may come.
     pub fn arm(&mut self) -> bool {
+        self.note_acknowledged();
+        self.arm_without_acknowledging()
+    }
+
+    /// Like [`Self::arm`], but gives the NIC no more room.
+    pub fn arm_without_acknowledging(&mut self) -> bool {
         self.state = self.state.with_event_int_disable(false);
-        self.acknowledge();
+        self.doorbell.ring(self.state.words()[0]);
         self.doorbell.bar.flush();
         self.skip_to_event().is_none()
     }

@@ -2,6 +2,7 @@
 //! Nothing here allocates, locks or waits, apart from [`QueuePair::execute`].
 
 mod command_ring;
+mod count;
 mod emit;
 mod event_ring;
 mod queue_pair;
@@ -12,6 +13,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 pub use command_ring::{CommandRing, PushError, RingKind};
+pub use count::CountingEvent;
 pub use event_ring::EventRing;
 use huygens_bus::Bar;
 use huygens_cassini::bar::BarOffset;

@@ -179,6 +179,9 @@ fn a_get_or_atomic_that_matches_on_a_later_list_is_delayed() {
     for list in [PortalList::OVERFLOW, PortalList::REQUEST] {
         let mut pair = Pair::new(Chip::Cassini1, PortalOptions::matching());
         pair.target.append(pair.entry().with_ptl_list(list));
+        if list == PortalList::REQUEST {
+            pair.target.set_state(&pair.portal, PortalState::SOFTWARE_MANAGED, 0);
+        }
         let (get, add) = (pair.get(8), pair.atomic(DmaOpcode::ATOMIC, ADD_WORD));
         assert_target_refuses(&mut pair, |ring| ring.push_dma(get), ReturnCode::DELAYED, &[]);
         assert_target_refuses(
