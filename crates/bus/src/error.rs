@@ -1,6 +1,7 @@
 //! What can go wrong at the seam.
 
 use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use huygens_cassini::{AddressSpaceId, InterruptVector, NodeId};
@@ -124,6 +125,33 @@ pub enum BusError {
     /// The peer is on a fabric that this NIC is not cabled to.
     #[error("node {0} is on another fabric; give both processes the same HUYGENS_FABRIC")]
     OtherFabric(NodeId),
+    /// The peer is on this fabric, but is cabled in a way that this NIC is not.
+    #[error("there is no route to node {node}: {problem}")]
+    NoRoute {
+        /// The peer.
+        node: NodeId,
+        /// What differs, and what to change.
+        problem: &'static str,
+    },
+    /// NICs on two hosts have one address.
+    #[error(
+        "node id {node} is in use on both {} and {}; open one of the two again, or give each NIC its own HUYGENS_NODE",
+        hosts[0], hosts[1]
+    )]
+    NodeIdClash {
+        /// The address.
+        node: NodeId,
+        /// The hosts.
+        hosts: [IpAddr; 2],
+    },
+    /// A TCP cable cannot listen where it was told to.
+    #[error("cannot listen on {address}: {problem}")]
+    Listen {
+        /// The host's address.
+        address: IpAddr,
+        /// What is wrong, and what to change.
+        problem: String,
+    },
     /// The switch cannot meet a reservation.
     #[error("the switch has {free} {what} left for this NIC, not {wanted}")]
     SwitchFull {

@@ -156,9 +156,11 @@ impl Classify for BusError {
             | Self::Unpinnable { .. }
             | Self::PeerMemory { .. }
             | Self::FindingsFile { .. }
+            | Self::Listen { .. }
+            | Self::NodeIdClash { .. }
             | Self::NodeIdInUse(_)
             | Self::NodeIdNotUnicast(_) => ErrorKind::InvalidInput,
-            Self::OtherFabric(_) => ErrorKind::Unreachable,
+            Self::OtherFabric(_) | Self::NoRoute { .. } => ErrorKind::Unreachable,
             _ => ErrorKind::Device,
         }
     }

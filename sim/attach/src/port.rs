@@ -1,10 +1,11 @@
-//! A NIC's place on a shared-memory fabric, and the upkeep that it needs in real time.
+//! A NIC's place on a fabric, and the upkeep that it needs in real time.
 
 use std::time::Duration;
 
 use huygens_bus::{BusError, Timestamp};
 use huygens_cassini::NodeId;
-use huygens_sim_fabric::shared_memory::{FabricId, SharedMemoryCable};
+use huygens_sim_fabric::Cables;
+use huygens_sim_fabric::shared_memory::FabricId;
 use huygens_sim_nic::Nic;
 
 /// How often a busy NIC is told the time.
@@ -18,7 +19,7 @@ const NODE_ID_ATTEMPTS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Port {
-    pub(crate) cable: SharedMemoryCable,
+    pub(crate) cable: Cables,
     pub(crate) node: NodeId,
     next_sweep: Timestamp,
 }
@@ -31,7 +32,7 @@ impl Port {
             if !node.is_unicast() {
                 return Err(BusError::NodeIdNotUnicast(node));
             }
-            SharedMemoryCable::join(fabric, node).map(|cable| Self { cable, node, next_sweep })
+            Cables::join(fabric, node).map(|cable| Self { cable, node, next_sweep })
         };
         if let Some(node) = node {
             return join(node);

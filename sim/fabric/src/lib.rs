@@ -6,11 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod cable;
+mod cables;
 mod packet;
 pub mod shared_memory;
 pub mod switch;
+pub mod tcp;
 
 pub use cable::{Cable, Departure, Filling, Receiver, Reception};
+pub use cables::Cables;
 pub use packet::{
     MAX_BURST_PACKETS, MessageTag, PacketTag, PutForm, Request, RequestKind, Response,
 };

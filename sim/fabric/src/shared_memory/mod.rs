@@ -31,6 +31,8 @@ use crate::{Cable, Departure, Filling, MAX_BURST_PACKETS, Receiver, Request};
 /// An epoll token is a link's index, with this bit set for its peer's exit.
 const PEER_EXITED: u64 = 1 << 32;
 const LISTENER: u64 = u64::MAX;
+/// Another cable's descriptor, which is watched only to end a sleep.
+const OTHER_CABLE: u64 = u64::MAX - 1;
 
 /// One NIC's connection to a fabric of shared memory.
 #[derive(Debug)]
@@ -120,7 +122,7 @@ impl SharedMemoryCable {
         for token in events[..count].iter().map(EpollEvent::data) {
             if token == LISTENER {
                 self.accept_all();
-            } else {
+            } else if token != OTHER_CABLE {
                 self.serve_link((token & !PEER_EXITED) as usize, token & PEER_EXITED != 0);
             }
         }
@@ -143,6 +145,14 @@ impl SharedMemoryCable {
         self.bell.set_asleep(true);
         self.answer_bell();
         self.hot.is_empty()
+    }
+
+    /// Has `descriptor` wake the watcher the next time that it is readable, and says if it will.
+    pub(crate) fn wake_once_for(&self, descriptor: BorrowedFd<'_>) -> bool {
+        let mut event =
+            EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLONESHOT, OTHER_CABLE);
+        let rearmed = self.sockets.modify(descriptor, &mut event);
+        rearmed.or_else(|_| self.sockets.add(descriptor, event)).is_ok()
     }
 
     /// Tells peers that someone is polling again.

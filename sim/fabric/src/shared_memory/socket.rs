@@ -41,7 +41,11 @@ impl FabricId {
 
     /// The route to any node on it.
     pub fn route(self) -> Route {
-        Route::new(&self.0.to_le_bytes()).unwrap_or(Route::LOCAL)
+        Route::new(&self.to_bytes()).unwrap_or(Route::LOCAL)
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; 8] {
+        self.0.to_le_bytes()
     }
 
     fn address_of(self, node: NodeId) -> nix::Result<UnixAddr> {
