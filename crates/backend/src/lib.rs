@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "sim")]
+mod cabling;
+#[cfg(feature = "sim")]
 mod simulator;
 
 use std::env;
@@ -72,7 +74,7 @@ pub enum OpenError {
     /// [`FINDINGS_VARIABLE`] is no good.
     #[error("{FINDINGS_VARIABLE}: {0}")]
     BadFindingsFile(BusError),
-    /// The simulator's file is no good.
+    /// The simulator's file is no good, or a variable that overrides it.
     #[error(transparent)]
     Description(#[from] huygens_config::Error),
     /// The simulator was left out of this build.
@@ -90,7 +92,8 @@ impl OpenError {
     /// Whether the name is good, and it is the device or its host that must change.
     pub fn is_about_the_device(&self) -> bool {
         match self {
-            Self::Kernel(KernelError::NotAnAddress(_) | KernelError::NoSuchFunction(_)) => false,
+            Self::Kernel(KernelError::NotAnAddress(_) | KernelError::NoSuchFunction(_))
+            | Self::Bus(BusError::Listen { .. }) => false,
             Self::Kernel(error) => !matches!(error, KernelError::NotCassini { .. }),
             other => matches!(other, Self::Bus(_)),
         }

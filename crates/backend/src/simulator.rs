@@ -8,16 +8,19 @@ use huygens_cassini::Chip;
 use huygens_config::{File, value};
 use huygens_sim_attach::{Defect, InProcess, LockLimit, Strict};
 
+use crate::cabling::Cabling;
 use crate::{DeviceName, MEMLOCK_VARIABLE, OpenError, variable};
 
 pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus, OpenError> {
     let mut nic = InProcess::on_fabric(fabric.as_encoded_bytes());
     nic.chip = chip;
+    let mut cabling = Cabling::default();
     match name {
         DeviceName::StrictSimulator => nic.strict = Some(Strict::default()),
-        DeviceName::DescribedSimulator(path) => describe(&mut nic, path)?,
+        DeviceName::DescribedSimulator(path) => cabling = describe(&mut nic, path)?,
         _ => {}
     }
+    cabling.apply_to(&mut nic)?;
     if let Some(strict) = &mut nic.strict
         && let Some(limit) = variable(MEMLOCK_VARIABLE)
     {
@@ -26,7 +29,7 @@ pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus,
     Ok(nic.attach()?)
 }
 
-fn describe(nic: &mut InProcess, path: &Path) -> Result<(), huygens_config::Error> {
+fn describe(nic: &mut InProcess, path: &Path) -> Result<Cabling, huygens_config::Error> {
     const CHIPS: &[(&str, Chip)] = &[("cassini1", Chip::Cassini1), ("cassini2", Chip::Cassini2)];
     const LINKS: &[(&str, Option<Defect>)] = &[("up", None), ("down", Some(Defect::LinkDown))];
     let file = File::read(path)?;
@@ -36,7 +39,8 @@ fn describe(nic: &mut InProcess, path: &Path) -> Result<(), huygens_config::Erro
     let link = table.take("link", |text| value::choice(text, LINKS))?.flatten();
     let defects = table.take_list("defects", |text| value::choice(text, Defect::NAMED))?;
     nic.defects = defects.into_iter().chain(link).collect();
-    table.finish()
+    let cabling = Cabling::take_from(&mut table, path)?;
+    table.finish().map(|()| cabling)
 }
 
 fn parse_lock_limit(text: &str) -> Result<LockLimit, OpenError> {

@@ -16,6 +16,7 @@ use huygens_bus::{
 };
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
+use huygens_sim_fabric::tcp;
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::{Defects, Nic};
 
@@ -33,6 +34,8 @@ pub struct InProcess {
     pub fabric: FabricId,
     /// The NIC's address. `None` picks one that is free.
     pub node: Option<NodeId>,
+    /// The settings of its TCP cable. With none, it reaches only this host.
+    pub tcp: Option<tcp::Settings>,
     /// The settings of strict mode. With none, the NIC is as fast as it can be.
     pub strict: Option<Strict>,
     /// What is wrong with the NIC.
@@ -46,6 +49,7 @@ impl InProcess {
             chip: Chip::Cassini1,
             fabric: FabricId::named(name),
             node: None,
+            tcp: None,
             strict: None,
             defects: Defects::default(),
         }
@@ -54,7 +58,8 @@ impl InProcess {
     /// Powers the NIC on and plugs it in. It is unplugged when the last part of its bus is dropped.
     ///
     /// # Errors
-    /// If the address is taken, or the process is out of descriptors, memory or threads.
+    /// If the address is taken, the TCP cable cannot listen, or the process is out of descriptors,
+    /// memory or threads.
     pub fn attach(&self) -> Result<Bus, BusError> {
         let random = RandomSource::new()?;
         let Some(strict) = &self.strict else {
@@ -71,8 +76,11 @@ impl InProcess {
         host: T::Host,
         random: RandomSource,
     ) -> Result<Bus, BusError> {
-        let port = Port::join(self.fabric, self.node)?;
-        let (node, watcher) = (port.node, port.cable.watcher());
+        let mut port = Port::join(self.fabric, self.node)?;
+        if let Some(settings) = &self.tcp {
+            port.cable.listen(settings)?;
+        }
+        let (node, route, watcher) = (port.node, port.cable.route(), port.cable.watcher());
         let shared = Arc::new(Shared {
             origin: Instant::now(),
             wake_up: Signal::new()?,
@@ -93,7 +101,7 @@ impl InProcess {
             shared,
             random,
             node,
-            route: self.fabric.route(),
+            route,
         };
         Ok(Card { runtime, slot }.into_bus())
     }
@@ -307,7 +315,11 @@ impl<T: Temperament> Network for Card<RealTime<T>, Runtime> {
     }
 
     fn connect(&self, node: NodeId, route: &Route) -> Result<(), BusError> {
-        let is_ours = [Route::LOCAL, self.runtime.route].contains(route);
-        if is_ours { Ok(()) } else { Err(BusError::OtherFabric(node)) }
+        // An agent connects for each reply, and on one host that need not take the lock.
+        if *route == self.runtime.route {
+            return Ok(());
+        }
+        self.slot.fork_guard.check()?;
+        lock(&self.slot.machine).wiring.port.cable.connect(node, route)
     }
 }

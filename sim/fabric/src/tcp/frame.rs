@@ -23,6 +23,9 @@ fn length_check(length: u32, number: u32) -> u32 {
     crc32c::crc32c(&(u64::from(number) << 32 | u64::from(length)).to_le_bytes())
 }
 
+/// A header and a payload.
+type Frame<const WORDS: usize, Payload> = ([u64; WORDS], Payload);
+
 /// The frames that go one way.
 #[derive(Debug, Default)]
 pub(super) struct Frames {
@@ -54,7 +57,7 @@ impl Frames {
     /// The header and payload of the first frame, once all of it is there.
     pub(super) fn first<const WORDS: usize>(
         &mut self,
-    ) -> Result<Option<([u64; WORDS], &mut [u8])>, Breach> {
+    ) -> Result<Option<Frame<WORDS, &mut [u8]>>, Breach> {
         let Some((prefix, rest)) = self.buffer.bytes_mut().split_at_mut_checked(PREFIX_BYTES)
         else {
             return Ok(None);
@@ -87,7 +90,7 @@ impl Frames {
 mod tests {
     use super::*;
 
-    fn received(bytes: &[u8]) -> Result<Option<([u64; 2], Vec<u8>)>, Breach> {
+    fn received(bytes: &[u8]) -> Result<Option<Frame<2, Vec<u8>>>, Breach> {
         let mut frames = Frames::default();
         frames.buffer.push(bytes);
         Ok(frames.first()?.map(|(header, payload)| (header, payload.to_vec())))

@@ -30,6 +30,7 @@ pub(super) enum Ending {
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is independent of the others")]
 pub(super) struct Link {
     socket: Socket,
     pub(super) session: Session,

@@ -122,7 +122,9 @@ fn star<const COUNT: usize>() -> [Node; COUNT] {
         assert_eq!(node.put(hub.id(), b"first"), Departure::Sent);
     }
     until(&mut nodes, |nodes| nodes[1..].iter().all(|node| node.echo.responses.len() == 1));
-    nodes.iter_mut().for_each(|node| node.echo = Echo::default());
+    for node in &mut nodes {
+        node.echo = Echo::default();
+    }
     nodes
 }
 
@@ -142,17 +144,12 @@ fn bursts_cross_in_order_both_ways_within_a_window() {
     nodes[0].echo.is_stalled = true;
     until(&mut nodes, |[target, sender]| {
         let get = Request { kind: RequestKind::Get, match_bits: sent as u64, ..put };
-        match sent {
-            BURSTS => {}
-            _ if sent % 2 == 0
-                && sender.send(target.id(), &put, &vec![sent as u8; BYTES]) == Departure::Sent =>
-            {
-                sent += 1
+        let (request, bytes) = if sent % 2 == 0 { (put, BYTES) } else { (get, 0) };
+        if sent < BURSTS {
+            match sender.send(target.id(), &request, &vec![sent as u8; bytes]) {
+                Departure::Sent => sent += 1,
+                _ => (was_blocked, target.echo.is_stalled) = (true, false),
             }
-            _ if sent % 2 == 1 && sender.send(target.id(), &get, &[]) == Departure::Sent => {
-                sent += 1
-            }
-            _ => (was_blocked, target.echo.is_stalled) = (true, false),
         }
         sender.echo.responses.len() == BURSTS
     });
