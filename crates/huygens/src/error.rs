@@ -10,7 +10,7 @@ use huygens_cassini::ReturnCode;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The endpoint has as many operations as it can hold. Take a completion and post again.
+    /// The endpoint or messenger has as many operations as it can hold. Take a completion and post again.
     QueueFull,
     /// The peer has no region with that key: it was closed, or the peer has restarted.
     UnknownKey,
@@ -22,6 +22,10 @@ pub enum ErrorKind {
     OutOfBounds,
     /// An atomic's target is not aligned to its size.
     Misaligned,
+    /// A message was longer than the buffer, which holds its start.
+    Truncated,
+    /// A receive was cancelled before it met its last message.
+    Cancelled,
     /// The stored bytes do not have the digest that was expected.
     Mismatch,
     /// A disk or persistent memory failed, here or at the peer. What was to become persistent may
@@ -110,7 +114,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(self.0.as_ref().map_or(
-            "the endpoint's queue is full; take a completion, then post again",
+            "the queue is full; take a completion, then post again",
             |details| &details.message,
         ))
     }
