@@ -2,6 +2,7 @@
 
 mod bench;
 mod csr;
+mod ctl;
 mod decode;
 mod demo;
 mod devices;
@@ -79,6 +80,8 @@ enum Command {
     Replay(replay::Arguments),
     /// Measure between two processes, and check the data
     Bench(bench::Arguments),
+    /// Ask a running process about its registrations, or make it trim its heap
+    Ctl(ctl::Arguments),
     /// Run a simulated NIC for other processes
     #[cfg(feature = "sim")]
     Sim(sim::Arguments),
@@ -108,7 +111,8 @@ impl Common {
     }
 
     fn open_domain(&self) -> anyhow::Result<Domain> {
-        Ok(Domain::builder().device(self.writable_device()?.to_string()).open()?)
+        let device = self.writable_device()?.to_string();
+        Ok(Domain::builder().device(device).control_socket(true).open()?)
     }
 }
 
@@ -123,6 +127,7 @@ fn main() -> ExitCode {
         Command::Demo(arguments) => demo::run(&common, &arguments),
         Command::Decode(arguments) => decode::run(&common, &arguments),
         Command::Csr(arguments) => csr::run(&common, &arguments),
+        Command::Ctl(arguments) => ctl::run(&common, &arguments),
         Command::Devices(arguments) => devices::run(&common, &arguments),
         Command::Doctor(arguments) => doctor::run(&common, &arguments),
         Command::Selftest(arguments) => selftest::run(&common, &arguments),

@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use crate::child::Child;
 
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_huygens");
+
 /// Returns the run's median, which must be in `unit`.
 pub(crate) fn run(measure: &str, unit: &str) -> Result<f64> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_huygens"));
+    let mut command = Command::new(PROGRAM);
     command.args(["bench", measure, "--json"]);
     let name = format!("`huygens bench {measure} --json`");
     let output = Child::spawn(name.clone(), command)?.finish()?;

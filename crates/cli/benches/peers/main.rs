@@ -1,7 +1,9 @@
-//! Compares Huygens with libfabric's shm provider, side by side on this machine.
+//! Compares Huygens with libfabric's shm provider, or its registration cache with UCX's, side by
+//! side on this machine.
 //!
 //! ```text
 //! cargo bench --bench peers -- [--rounds N] [--libfabric PATH] [MEASURE]...
+//! cargo bench --bench peers -- [--rounds N] --ucx PATH
 //! ```
 //!
 //! Timings drift with load and core placement, so every round runs both sides back to back and the
@@ -12,9 +14,11 @@ mod comparison;
 mod footprint;
 mod huygens;
 mod measure;
+mod mr_cache;
 mod report;
 mod shm;
 mod spread;
+mod ucx;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -40,6 +44,13 @@ struct Arguments {
     #[arg(long, value_name = "PATH", default_value = "libfabric.so.1")]
     libfabric: PathBuf,
 
+    /// Compare the registration cache instead, with that of this libucp.so.0
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["measures", "libfabric"])]
+    ucx: Option<PathBuf>,
+
+    #[arg(long, hide = true, requires = "ucx")]
+    ucx_worker: Option<usize>,
+
     #[arg(long = "bench", hide = true)]
     _passed_by_cargo_bench: bool,
 
@@ -53,11 +64,16 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let arguments = Arguments::parse();
-    let outcome = match arguments.worker {
-        Some(role) => {
+    let outcome = match (arguments.worker, &arguments.ucx, arguments.ucx_worker) {
+        (_, Some(libucp), Some(entries)) => ucx::hit_nanoseconds(libucp, entries).map(|median| {
+            println!("{median}");
+            ExitCode::SUCCESS
+        }),
+        (_, Some(libucp), None) => mr_cache::compare(libucp, arguments.rounds.get()).map(verdict),
+        (Some(role), ..) => {
             shm::work(role, arguments.measures[0], &arguments.libfabric).map(|()| ExitCode::SUCCESS)
         }
-        None => compare(&arguments),
+        (None, ..) => compare(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -92,5 +108,9 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
     if measures.is_empty() {
         all_met &= footprint::print_verdicts()?;
     }
-    Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(verdict(all_met))
+}
+
+fn verdict(all_met: bool) -> ExitCode {
+    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,6 +1,7 @@
 //! `huygens bench`: measures through the library, the driver's rings and the NIC.
 
 mod footprint;
+mod mr_cache;
 mod rma;
 mod sampling;
 
@@ -29,6 +30,8 @@ pub(crate) struct Arguments {
     size: Option<usize>,
     #[command(flatten)]
     side: Side,
+    #[command(flatten)]
+    cache: mr_cache::Arguments,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -49,6 +52,8 @@ enum Measure {
     OpenMemory,
     /// The share of a core that an open domain takes when nothing happens
     IdleCpu,
+    /// A hit in the registration cache
+    MrCache,
 }
 
 #[derive(Debug, clap::Args)]
@@ -83,6 +88,9 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     if size.is_none() && (*listen || peer.is_some()) {
         return Err(bad_input!("{name} uses one NIC; leave --listen and --peer out").into());
     }
+    if measure != Measure::MrCache && arguments.cache.are_given() {
+        return Err(bad_input!("--entries and --monitor are for mr-cache; leave them out").into());
+    }
     let bytes = size.unwrap_or_default();
     let role = format!("bench {name} --size {bytes}");
     if *listen {
@@ -102,6 +110,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         Measure::OpenTime => (footprint::open_milliseconds(common)?, "ms"),
         Measure::OpenMemory => (footprint::open_kibibytes(common)?, "KiB"),
         Measure::IdleCpu => (footprint::idle_percent(common)?, "%"),
+        Measure::MrCache => return mr_cache::run(common, &arguments.cache),
     };
     let [low, median, high] = [10, 50, 90].map(|percent| samples.percentile(percent));
     let count = samples.count();

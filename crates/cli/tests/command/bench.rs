@@ -21,6 +21,17 @@ fn every_measure_gives_a_median_and_its_unit() {
 }
 
 #[test]
+#[cfg_attr(not(all(target_arch = "x86_64", target_env = "gnu")), ignore = "needs memhooks")]
+fn mr_cache_times_hits_or_says_why_there_are_none() {
+    let result = json(&["bench", "mr-cache", "--entries", "2k", "--monitor", "MemHooks"]);
+    assert_eq!([&result["unit"], &result["monitor"]], ["ns", "memhooks"]);
+    assert!(result["entries"] == 2048 && result["hits"].as_u64() > Some(0), "{result}");
+    let uncached = huygens(&["bench", "mr-cache", "--monitor", "disabled"]).output().unwrap();
+    assert_eq!(uncached.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&uncached.stderr).contains("the monitor is disabled"));
+}
+
+#[test]
 fn impossible_requests_are_refused() {
     for (arguments, advice) in [
         (&["write"][..], "write-lat"),
@@ -28,6 +39,9 @@ fn impossible_requests_are_refused() {
         (&["write-bw", "--size", "2g"], "from 1 byte to 1 GiB"),
         (&["write-bw", "--size", "big"], "4096, 4k or 1MiB"),
         (&["atomic-lat", "--size", "16"], "leave --size out"),
+        (&["mr-cache", "--entries", "0"], "--entries must be from 1"),
+        (&["mr-cache", "--monitor", "memhook"], "the nearest is memhooks"),
+        (&["write-lat", "--entries", "8"], "are for mr-cache"),
     ] {
         assert_bad_input(&mut huygens(&[&["bench"], arguments].concat()), advice);
     }

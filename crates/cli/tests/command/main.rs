@@ -4,6 +4,7 @@
 
 mod bench;
 mod csr;
+mod ctl;
 mod decode;
 mod demo;
 mod devices;
