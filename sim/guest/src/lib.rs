@@ -11,6 +11,8 @@ pub const CARD_VARIABLE: &str = "GUEST_CARD";
 pub const OTHER_DEVICE_VARIABLE: &str = "GUEST_OTHER_DEVICE";
 /// In the guest's environment: the descriptor of the host's region for the file.
 pub const HOST_INBOX_VARIABLE: &str = "GUEST_HOST_INBOX";
+/// In the guest's environment: the address of the host's `huygens selftest --listen`.
+pub const SELFTEST_PEER_VARIABLE: &str = "GUEST_SELFTEST_PEER";
 /// In the guest's environment: the file by which another device's BAR can be mapped.
 pub const PEER_BAR_VARIABLE: &str = "GUEST_PEER_BAR";
 /// The file that goes to the host and back.

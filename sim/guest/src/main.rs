@@ -7,26 +7,30 @@ mod initramfs;
 mod packages;
 mod peer_device;
 mod programs;
+mod selftest_peer;
 mod verdict;
 
 use std::fmt::Write;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use file_peer::FilePeer;
 use huygens_sim_attach::QemuNic;
 use huygens_sim_guest::{
-    CARD_VARIABLE, HOST_INBOX_VARIABLE, OTHER_DEVICE_VARIABLE, PEER_BAR_VARIABLE, TRAVELLING_FILE,
+    CARD_VARIABLE, HOST_INBOX_VARIABLE, OTHER_DEVICE_VARIABLE, PEER_BAR_VARIABLE,
+    SELFTEST_PEER_VARIABLE, TRAVELLING_FILE,
 };
 use initramfs::Initramfs;
 use packages::Packages;
 use peer_device::PeerDevice;
+use programs::Programs;
+use selftest_peer::SelftestPeer;
 
 const CRATE_DIRECTORY: &str = env!("CARGO_MANIFEST_DIR");
 /// The test programs that the guest's `/init` runs.
-const PROGRAMS: [&str; 3] = ["in_guest", "conformance", "strict"];
+const PROGRAMS: [&str; 4] = ["in_guest", "conformance", "strict", "tools"];
 /// From power-on to power-off.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -39,8 +43,13 @@ fn main() -> Result<()> {
 
     let fabric = format!("guest-{}", std::process::id());
     let peer = FilePeer::start(&fabric, fs::read(packages.busybox())?)?;
+    let selftest_peer = SelftestPeer::start(&programs.command, &fabric)?;
     let image = directory.join(format!("{fabric}.cpio"));
-    pack(&image, &packages, &programs, &peer).context("cannot build the initramfs")?;
+    let addresses = [
+        (HOST_INBOX_VARIABLE, peer.descriptor.to_string()),
+        (SELFTEST_PEER_VARIABLE, selftest_peer.address.clone()),
+    ];
+    pack(&image, &packages, &programs, &addresses).context("cannot build the initramfs")?;
     let peer_device = PeerDevice::create(&directory.join(format!("{fabric}.bar")))?;
     let power_on = Instant::now();
     let console = boot::run(&packages.kernel(), &image, &fabric, &peer_device);
@@ -58,15 +67,20 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn pack(image: &Path, packages: &Packages, programs: &[PathBuf], peer: &FilePeer) -> Result<()> {
+fn pack(
+    image: &Path,
+    packages: &Packages,
+    programs: &Programs,
+    addresses: &[(&str, String)],
+) -> Result<()> {
     let mut environment = String::new();
-    for (name, value) in [
+    let devices = [
         ("HUYGENS_DEVICE", format!("vfio:{}", QemuNic::PCI_ADDRESS)),
         (CARD_VARIABLE, QemuNic::PCI_ADDRESS.into()),
         (OTHER_DEVICE_VARIABLE, boot::OTHER_DEVICE.into()),
         (PEER_BAR_VARIABLE, peer_device::GUEST_PATH.into()),
-        (HOST_INBOX_VARIABLE, peer.descriptor.to_string()),
-    ] {
+    ];
+    for (name, value) in devices.iter().chain(addresses) {
         writeln!(environment, "export {name}='{value}'")?;
     }
     let mut archive = Initramfs::default();
@@ -80,8 +94,10 @@ fn pack(image: &Path, packages: &Packages, programs: &[PathBuf], peer: &FilePeer
         let name = format!("/modules/{}", module.file_name().display());
         archive.add_file(&name, &fs::read(module.path())?);
     }
+    archive.add_directory("/bin");
+    archive.add_file("/bin/huygens", &fs::read(&programs.command)?);
     archive.add_directory("/tests");
-    for (name, path) in PROGRAMS.iter().zip(programs) {
+    for (name, path) in PROGRAMS.iter().zip(&programs.tests) {
         archive.add_file(&format!("/tests/{name}"), &fs::read(path)?);
     }
     Ok(fs::write(image, archive.finish())?)

@@ -15,11 +15,22 @@ pub(crate) fn target_directory() -> Result<PathBuf> {
     Ok(directory.context("cargo did not name its target directory")?.into())
 }
 
-/// The paths of [`PROGRAMS`], in that order.
-pub(crate) fn build() -> Result<Vec<PathBuf>> {
+pub(crate) struct Programs {
+    /// The `huygens` command.
+    pub(crate) command: PathBuf,
+    /// The paths of [`PROGRAMS`], in that order.
+    pub(crate) tests: Vec<PathBuf>,
+}
+
+pub(crate) fn build() -> Result<Programs> {
     let artifacts = messages(
         cargo()
-            .args(["test", "--no-run", "--message-format=json-render-diagnostics"])
+            .args([
+                "build",
+                "-phuygens-cli",
+                "--bin=huygens",
+                "--message-format=json-render-diagnostics",
+            ])
             .args(["--target=x86_64-unknown-linux-gnu", "-phuygens", "-phuygens-sim-guest"])
             .args(PROGRAMS.map(|name| format!("--test={name}")))
             .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"),
@@ -29,7 +40,8 @@ pub(crate) fn build() -> Result<Vec<PathBuf>> {
         let path = named.find_map(|artifact| artifact["executable"].as_str());
         path.map(PathBuf::from).with_context(|| format!("cargo did not build {name}"))
     };
-    PROGRAMS.iter().map(path_of).collect()
+    let tests = PROGRAMS.iter().map(path_of).collect::<Result<_>>()?;
+    Ok(Programs { command: path_of(&"huygens")?, tests })
 }
 
 fn cargo() -> Command {

@@ -33,9 +33,10 @@ mod tests {
     fn only_a_complete_and_successful_run_passes() {
         let good = "test result: ok. 3 passed;\nguest: in_guest exited with 0\n\
                     test result: ok. 40 passed;\nguest: conformance exited with 0\n\
-                    test result: ok. 4 passed;\nguest: strict exited with 0";
+                    test result: ok. 4 passed;\nguest: strict exited with 0\n\
+                    test result: ok. 2 passed;\nguest: tools exited with 0";
         let judge = |text: &str| count_passed(&text.lines().map(Into::into).collect::<Vec<_>>());
-        assert_eq!(judge(good).unwrap(), 47);
+        assert_eq!(judge(good).unwrap(), 49);
         for (from, to) in [
             ("in_guest exited with 0", "in_guest exited with 101"),
             ("guest: conformance exited with 0", "Kernel panic"),
