@@ -3,13 +3,15 @@
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
+use huygens_backend::DeviceName;
 use huygens_sim_attach::VfioUserServer;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde_json::json;
 
+use crate::input::bad_input;
 use crate::{Common, output};
 
 #[derive(Debug, Args)]
@@ -30,6 +32,10 @@ enum Action {
 
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> {
     let Action::Serve { vfio_user: socket } = &arguments.action;
+    ensure!(
+        common.device.is_none() || common.device()? == DeviceName::Simulator,
+        bad_input!("this serves only the device sim; leave --device out")
+    );
     // They are taken before the socket exists, so that no moment leaves it behind.
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
     let stop = signals

@@ -96,10 +96,12 @@ impl BringUp {
         board::factory_address(&self.hardware)
     }
 
-    /// The error flags raised since the last call. They are cleared on the device.
+    /// The error flags raised since the last call. They are cleared on the device. Before
+    /// [`Self::start`] a fatal one does not stop it, since initialisation may raise some.
     pub fn take_error_flags(&self) -> Result<Vec<ErrorFlag>, Error> {
         self.hardware.check_reachable()?;
-        Ok(self.hardware.errors.take())
+        let errors = &self.hardware.errors;
+        Ok(if self.device.is_some() { errors.take() } else { errors.take_without_stopping() })
     }
 
     /// Starts the handler of lost packets, if that has not been done, and gives the device.

@@ -53,6 +53,13 @@ impl ErrorMonitor {
         std::mem::take(&mut *lock(&self.seen)).into_iter().collect()
     }
 
+    /// Like [`Self::take`], but a fatal flag does not stop the device.
+    pub(crate) fn take_without_stopping(&self) -> Vec<ErrorFlag> {
+        let mut seen = lock(&self.seen);
+        self.collect(&mut seen);
+        std::mem::take(&mut *seen).into_iter().collect()
+    }
+
     /// Moves the raised flags from the device to `seen`, and says whether there were any.
     fn collect(&self, seen: &mut BTreeSet<ErrorFlag>) -> bool {
         let mut found_any = false;

@@ -157,9 +157,32 @@ impl Reset {
         self.0[0] & Self::WARM_LINES != 0
     }
 
-    /// Holds or releases all ten warm-reset lines.
+    /// Holds or releases all ten warm-reset lines. The result never starts a cold reset, and keeps
+    /// nothing of a read that failed and gave all ones.
     #[must_use]
     pub fn with_warm_reset(self, is_held: bool) -> Self {
-        Self([self.0[0] & !Self::WARM_LINES | if is_held { Self::WARM_LINES } else { 0 }])
+        let kept = if self.0[0] == u64::MAX { Self([0]) } else { self };
+        let kept = kept.with_cold_rst(false).with_cold_rst_enable(0);
+        Self([kept.0[0] & !Self::WARM_LINES | if is_held { Self::WARM_LINES } else { 0 }])
+    }
+
+    /// Whether storing it could start a cold reset, now or at a later reset, or halt the clock.
+    pub fn risks_cold_reset(self) -> bool {
+        let later = self.cold_rst_on_perst() || self.cold_rst_on_hot_rst();
+        let enabled = self.cold_rst_enable() != 0 || self.mb_cold_rst_enable();
+        self.cold_rst() || enabled || later || self.halt_clock_en()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warm_reset_never_stores_a_cold_one() {
+        assert_eq!(Reset([u64::MAX]).with_warm_reset(true).0, [0x3ff]);
+        let armed =
+            Reset([0]).with_cold_rst(true).with_cold_rst_enable(1).with_pi_warm_rst_mask(true);
+        assert_eq!(armed.with_warm_reset(false).0, [1 << 27]);
     }
 }

@@ -100,7 +100,11 @@ impl Definitions {
             mask: !(bits ^ over_ones),
             bits,
         };
-        Ok(words.map(patch).collect())
+        let patches: Vec<_> = words.map(patch).collect();
+        match patches.iter().find_map(|it| off_limits::objection_to_value(it.offset, it.bits)) {
+            Some(reason) => Err(access.locate(bad_input!("{} {reason}", register.name))),
+            None => Ok(patches),
+        }
     }
 }
 

@@ -25,9 +25,10 @@ use value::Contents;
 use crate::input::bad_input;
 use crate::{Common, output};
 
-/// Parts of the names that a dump leaves out: reading these can disturb a card, and the last four
-/// are only other views of registers that are dumped.
+/// Parts of the names that a dump leaves out: the first is only in HPE's simulator, the last four
+/// are other views of registers that are dumped, and reading the rest can disturb a card.
 const NOT_DUMPED: &[&str] = &[
+    "nicsim",
     "_dbg_",
     "_pct_cfg_srb_cell_data",
     "_pct_cfg_srb_link_list",

@@ -18,9 +18,12 @@ const RANGES: [(Range<u32>, &str); 6] = [
 
 /// Why `value` must not be stored at `offset`, if it must not.
 pub(super) fn objection(offset: BarOffset, value: u64) -> Option<&'static str> {
-    let reset = Reset::from_words(&[value]);
-    if offset == RESET.info().offset && (reset.cold_rst() || reset.cold_rst_enable() != 0) {
-        return Some("would start a cold reset with these cold_rst fields");
-    }
-    RANGES.iter().find(|(range, _)| range.contains(&offset.0)).map(|&(_, reason)| reason)
+    let range = RANGES.iter().find(|(range, _)| range.contains(&offset.0));
+    objection_to_value(offset, value).or(range.map(|&(_, reason)| reason))
+}
+
+/// The same, for a register that the driver itself reads, changes and stores.
+pub(super) fn objection_to_value(offset: BarOffset, value: u64) -> Option<&'static str> {
+    (offset == RESET.info().offset && Reset::from_words(&[value]).risks_cold_reset())
+        .then_some("would start a cold reset, allow one, or halt the clock with these fields")
 }

@@ -52,15 +52,17 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     Ok(())
 }
 
-/// The stages that failed, and where the report ends if that is too soon.
+/// What was tested, the stages that failed, and where the report ends if that is too soon.
 fn remarks_on(records: &[(usize, Record)]) -> Vec<String> {
     let (mut place, mut remarks) = (Place::default(), Vec::new());
     for (_, record) in records {
         place.follow(record);
-        if let Record::Outcome(status, detail) = record
-            && status == "fail"
-        {
-            remarks.push(format!("on the card, stage {} failed: {detail:?}", place.stage));
+        match record {
+            Record::Note(note) => remarks.push(format!("recorded with {note:?}")),
+            Record::Outcome(status, detail) if status == "fail" => {
+                remarks.push(format!("on the card, stage {} failed: {detail:?}", place.stage));
+            }
+            _ => {}
         }
     }
     if records.last().is_none_or(|(_, last)| *last != Record::End) {

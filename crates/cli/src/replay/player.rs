@@ -12,7 +12,7 @@ use huygens_cassini::bar::BarOffset;
 use huygens_cassini::csr::errors;
 use huygens_cassini::event::Event;
 use huygens_cassini::pci::{self, ConfigOffset, PciId};
-use huygens_cassini::{Chip, NodeId};
+use huygens_cassini::{Chip, NodeId, mailbox};
 use huygens_driver::LinkState;
 use huygens_driver::rings::{Doorbell, EventRing};
 use huygens_sim_attach::{Defect, VirtualFabric};
@@ -124,7 +124,9 @@ impl<'run> Player<'run> {
             }
             Record::ConfigWrite(offset, value) => self.bus.config.write_config(offset, value)?,
             Record::Read(offset, card) => {
-                self.reads.insert(offset, (line, card, self.bus.bar.read(offset)));
+                let own = self.bits_of_factory_address(offset);
+                let model = self.bus.bar.read(offset) & !own | card & own;
+                self.reads.insert(offset, (line, card, model));
             }
             Record::Write(stores) => self.store(&stores.stores().collect::<Vec<_>>())?,
             Record::Map(address, bytes, access) => {
@@ -175,6 +177,13 @@ impl<'run> Player<'run> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Each card has an address of its own, in bytes 4 to 9 of the board's answer.
+    fn bits_of_factory_address(&self, offset: BarOffset) -> u64 {
+        let parts = [(mailbox::RESPONSE, 0xffff_ffff << 32), (mailbox::RESPONSE.word(1), 0xffff)];
+        let is_address = || self.bus.bar.read(mailbox::RESPONSE) as u8 == mailbox::GET_MAC;
+        parts.iter().find(|&&(word, _)| word == offset && is_address()).map_or(0, |&(_, bits)| bits)
     }
 
     fn store(&mut self, stores: &[(BarOffset, u64)]) -> anyhow::Result<()> {

@@ -83,6 +83,14 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         common.device()?
     };
     let mut rig = Rig::open(&device, arguments, &overrides, &definitions)?;
+    let show = |line: &str| {
+        // The report is still made if nobody reads this.
+        if common.json || arguments.listen || output::line(line).is_err() {
+            output::note(line);
+        }
+    };
+    let kind = if device.is_card() { "a card" } else { "a simulated NIC, not a card" };
+    show(&format!("testing {:?}, which is {kind}", device.to_string()));
     let (mut verdicts, mut failed) = (Vec::new(), Vec::new());
     for stage in Stage::all().filter(|&stage| !arguments.listen || arguments.checks(stage)) {
         let start = Instant::now();
@@ -100,10 +108,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
             failed.push(stage.name());
         }
         for line in verdict.lines(stage) {
-            // The report is still made if nobody reads this.
-            if common.json || arguments.listen || output::line(&line).is_err() {
-                output::note(line);
-            }
+            show(&line);
         }
         verdicts.push(verdict.to_json(stage, start.elapsed()));
     }
@@ -113,7 +118,12 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     recorder.announce(&Record::End)?;
     served?;
     let printed = if common.json && !may_listen {
-        output::line(json!({ "passed": failed.is_empty(), "stages": Value::from(verdicts) }))
+        output::line(json!({
+            "device": device.to_string(),
+            "simulated": !device.is_card(),
+            "passed": failed.is_empty(),
+            "stages": Value::from(verdicts),
+        }))
     } else {
         Ok(())
     };

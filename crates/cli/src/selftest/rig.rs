@@ -6,6 +6,7 @@ use std::thread;
 use anyhow::{Context, bail};
 use huygens_backend::DeviceName;
 use huygens_bus::{Bar, Bus};
+use huygens_cassini::csr::CatalogIndex;
 use huygens_cassini::csr::telemetry::{self, COUNT_MASK, Counter};
 use huygens_cassini::pci::ConfigOffset;
 use huygens_cassini::{Chip, VirtualNetworkId};
@@ -130,8 +131,13 @@ impl<'run> Rig<'run> {
         }
         let flags = self.bring_up.as_ref().and_then(|nic| nic.take_error_flags().ok());
         let error_flags = flags.unwrap_or_default();
-        if error_flags.iter().any(|flag| flag.is_fatal()) {
-            failures.push("the NIC raised a fatal error flag".into());
+        if let Some(flag) = error_flags.iter().find(|flag| flag.is_fatal()) {
+            let register = CatalogIndex::containing(self.chip, flag.word);
+            failures.push(format!(
+                "the NIC raised a fatal error flag; to overlook it, put `assume {} {}=0` in --overrides",
+                register.map_or("REGISTER", |register| register.info().name),
+                flag.name.unwrap_or("FIELD"),
+            ));
         }
         // They are read in any case, so that a report has them to compare.
         let counters = if stage.has_counters() { self.counters() } else { Vec::new() };

@@ -134,6 +134,10 @@ fn flash_firmware_and_cold_reset_are_never_written() {
     fs::write(&file, DISGUISED).unwrap();
     for (arguments, advice) in [
         (&["c_mb_cfg_misc", "cold_rst=1"][..], "cold reset"),
+        (&["c_mb_cfg_misc", "cold_rst_on_hot_rst=1"], "cold reset"),
+        (&["c_mb_cfg_misc", "cold_rst_on_perst=1"], "cold reset"),
+        (&["c_mb_cfg_misc", "mb_cold_rst_enable=1"], "cold reset"),
+        (&["c_mb_cfg_misc", "halt_clock_en=1"], "halt the clock"),
         (&["c_hni_uc_sbr_intr", "0x201"], "firmware"),
         (&["c_harmless", "0", "--defs", file.path().to_str().unwrap()], "flash"),
     ] {

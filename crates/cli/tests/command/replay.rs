@@ -57,6 +57,15 @@ fn the_model_does_not_differ_from_itself() {
 }
 
 #[test]
+fn a_cards_own_factory_address_is_no_difference() {
+    let bench = Bench::with_model("");
+    fs::write(bench.path("overrides"), "node 5").unwrap();
+    let result = bench.record(&["--overrides", "overrides", "--only", "board"]).replay();
+    assert!(differences(&result).is_empty(), "{result:#}");
+    assert_eq!(result["remarks"][1], "recorded with \"node 5\"");
+}
+
+#[test]
 fn a_defect_of_the_card_is_found_in_what_it_answered() {
     for (defect, stage, subject, field) in [
         ("no-msix", "record", "configuration space at 0x70", None),
@@ -79,7 +88,7 @@ fn a_defect_of_the_card_is_found_in_what_it_answered() {
         };
         let found = differences(&result).iter().find(is_it).unwrap_or_else(|| panic!("{result:#}"));
         assert!(field.is_none_or(|field| found["fields"][field].is_object()), "{found:#}");
-        assert!(result["remarks"][0].as_str().unwrap().contains(&format!("stage {stage} failed")));
+        assert!(result["remarks"][1].as_str().unwrap().contains(&format!("stage {stage} failed")));
     }
 }
 
@@ -137,7 +146,7 @@ fn a_run_that_dies_leaves_the_step_that_it_was_in() {
     // A crash of the host can also tear the last line, and pad the file with zeros.
     for tail in ["", "read 0x50004008 0x17", "rea\0\0\0"] {
         let result = Bench::holding(&(bench.report() + tail)).replay();
-        let remark = result["remarks"][0].as_str().unwrap();
+        let remark = result["remarks"].as_array().unwrap().last().unwrap().as_str().unwrap();
         assert!(differences(&result).is_empty() && remark.contains("stage reset, step telemetry"));
     }
 }

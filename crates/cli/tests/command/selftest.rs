@@ -59,6 +59,7 @@ impl Bench {
         let has_failed = statuses(&stages).contains('f');
         assert_eq!(output.status.code(), Some(has_failed.into()), "{output:?}");
         assert_eq!(result["passed"], !has_failed);
+        assert!(result["device"] == "sim:model.toml" && result["simulated"] == true);
         stages
     }
 
@@ -125,6 +126,7 @@ fn a_failure_shows_the_registers_flags_and_counters_that_explain_it() {
     let bench = Bench::with_defect("deaf-target-queues");
     let output = bench.command(&["selftest"]).args(IMPATIENT).output().unwrap();
     let shown = String::from_utf8(output.stdout).unwrap();
+    assert!(shown.starts_with("testing \"sim:model.toml\", which is a simulated NIC"), "{shown}");
     assert!(shown.contains("fail  queues") && shown.contains("c_cq_tgq_wrptr_table[0]"), "{shown}");
 
     let stages = Bench::with_model("").overridden("skip bus-mastering");
@@ -160,6 +162,17 @@ fn only_and_keep_going_get_past_a_failing_stage() {
     let bench = Bench::with_defect("stuck-in-reset");
     let stages = bench.selftest(&[&["--keep-going", "--only", "nta"], &IMPATIENT[..]].concat());
     assert_eq!(statuses(&stages), "ssfssspssss");
+}
+
+#[test]
+fn a_fatal_flag_during_initialisation_can_be_passed_or_overlooked() {
+    let bench = Bench::with_model("");
+    let unwritten = "before table-fill read c_atu_cfg_ac_table[5]\n";
+    fs::write(bench.path("overrides"), unwritten).unwrap();
+    let stages = bench.selftest(&["--overrides", "overrides", "--keep-going", "--only", "nta"]);
+    assert_eq!(statuses(&stages), "ssfssspssss");
+    let advice = detail(&stages[2]).split('`').nth(1).unwrap();
+    assert_eq!(statuses(&bench.overridden(&format!("{unwritten}{advice}"))), "pppppppssss");
 }
 
 #[test]
@@ -203,6 +216,7 @@ fn bad_overrides_are_refused_before_any_stage() {
         ("after reset read c_mb_sts_reb", "the nearest is c_mb_sts_rev"),
         ("assume c_mb_sts_rev revision=1", "has no field"),
         ("before reset write c_mb_cfg_misc cold_rst=1", "cold reset"),
+        ("assume c_mb_cfg_misc cold_rst_on_perst=1", "cold reset"),
         ("after reset write c_hni_uc_sbr_intr 1", "firmware"),
     ] {
         fs::write(bench.path("overrides"), format!("skip reset\n\n{line}")).unwrap();
@@ -230,6 +244,8 @@ fn bad_options_and_descriptions_are_refused() {
     ] {
         assert_bad_input(huygens(&["selftest"]).args(arguments), advice);
     }
+    let serve = ["sim", "serve", "--vfio-user", "unused", "--device", "sim:strict"];
+    assert_bad_input(&mut huygens(&serve), "leave --device out");
     for (description, advice) in [
         ("\nlnik = 'down'", "line 2: there is no setting \"lnik\"; the nearest is link"),
         ("defects = [\n'no-msix',\n'silent-bored']", "line 3: defects: \"silent-bored\""),
