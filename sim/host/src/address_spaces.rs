@@ -66,6 +66,12 @@ impl AddressSpaces {
         !self.spaces.is_empty()
     }
 
+    /// The address in the process of the byte that has this translated address.
+    pub(crate) fn address_in_process(&self, address: BusAddress) -> Option<u64> {
+        let within = address.0 % PAGE;
+        Some(self.frames.get(&(address.0 - within))?.page + within)
+    }
+
     /// Makes a space in which nothing is shared, under the lowest free PASID but zero.
     ///
     /// # Errors

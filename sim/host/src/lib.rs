@@ -5,8 +5,10 @@ mod agent;
 mod direct;
 mod iommu;
 mod posted;
+mod storage;
 mod strict;
 mod system;
+mod timeline;
 
 pub use address_spaces::AddressSpaces;
 pub use agent::{Invalidation, TranslatedPage, TranslationAgent, VirtualPage};
@@ -15,8 +17,10 @@ use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
 pub use iommu::IommuModel;
 pub use posted::{Posted, PostedWrite, Posting, WriteTarget};
+pub use storage::{Loss, Pace, Stage, Steering, Storage};
 pub use strict::{LockLimit, StrictHost};
 pub use system::HostSystem;
+pub use timeline::Timeline;
 
 /// Why a DMA did not happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
