@@ -33,6 +33,7 @@ mod domain;
 mod endpoint;
 mod error;
 mod exposure;
+pub mod log;
 mod operation;
 mod peer_memory;
 mod persistent;

@@ -182,12 +182,20 @@ impl PersistentMemory {
     /// If that reaches outside it, or its storage fails or has failed before.
     pub fn persist(&self, range: impl RangeBounds<usize>) -> Result<(), Error> {
         let range = self.resolve(range)?;
-        self.write_back(range).and_then(|()| self.sync()).map_err(|failure| {
-            let path = self.whole.path.display();
-            let message =
-                format_args!("cannot make {path} persistent: {failure}; mend that, and reopen it");
-            Error::new(ErrorKind::Storage, message)
-        })
+        self.write_back(range).and_then(|()| self.sync()).map_err(|failure| self.explain(failure))
+    }
+
+    /// Stores an aligned word so that no power cut can tear it.
+    pub(crate) fn store_u64(&self, offset: usize, value: u64) -> Result<(), Error> {
+        self.resolve(offset..offset + 8)?;
+        self.store(offset, value).map_err(|failure| self.explain(failure))
+    }
+
+    fn explain(&self, failure: StorageFailure) -> Error {
+        let path = self.whole.path.display();
+        let message =
+            format_args!("cannot make {path} persistent: {failure}; mend that, and reopen it");
+        Error::new(ErrorKind::Storage, message)
     }
 
     pub(crate) fn store(&self, offset: usize, value: u64) -> Result<(), StorageFailure> {
