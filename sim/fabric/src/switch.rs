@@ -1,6 +1,7 @@
 //! A switch for NICs that share one thread and a virtual clock. Its seed fixes every delay.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use huygens_bus::{Timestamp, VolatileSlice};
@@ -10,10 +11,29 @@ use rand::{RngExt, SeedableRng};
 
 use crate::{Cable, Departure, Filling, MAX_BURST_PACKETS, Receiver, Reception, Request, Response};
 
-/// A packet takes between these to cross the switch.
-const LATENCY_NANOSECONDS: std::ops::Range<u64> = 600..1000;
+/// What a packet takes on the wire beside its payload.
+const HEADER_BYTES: u64 = 64;
 /// A port takes no more requests while this many wait at it.
 const PORT_CAPACITY: usize = 256;
+
+/// How long packets take from one NIC to another, in virtual time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Links {
+    /// The least that a crossing takes. The default is 600 ns.
+    pub latency: Duration,
+    /// The most that the seed adds to that. The default is 400 ns.
+    pub jitter: Duration,
+    /// What each port can send, and also receive. By default there is no limit.
+    pub bytes_per_second: Option<NonZeroU64>,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        let [latency, jitter] = [600, 400].map(Duration::from_nanos);
+        Self { latency, jitter, bytes_per_second: None }
+    }
+}
 
 /// The header of either kind of packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +65,11 @@ struct Queues {
     /// Requests, then responses, each in order of arrival.
     waiting: [VecDeque<Crossing>; 2],
     taken: u64,
+    /// Those that found no room here.
+    blocked_senders: BTreeSet<NodeId>,
+    /// When the link is done with the packets that it has been given, in each direction.
+    sends_until: Timestamp,
+    receives_until: Timestamp,
 }
 
 /// The switch.
@@ -55,6 +80,9 @@ pub struct Switch {
     ports: BTreeMap<NodeId, Queues>,
     trace: Option<Vec<Crossing>>,
     burst_packets: u8,
+    links: Links,
+    cut_links: BTreeSet<NodeId>,
+    wake_ups: Vec<(NodeId, Timestamp)>,
 }
 
 impl Switch {
@@ -67,7 +95,37 @@ impl Switch {
             ports: BTreeMap::new(),
             trace: None,
             burst_packets: 1,
+            links: Links::default(),
+            cut_links: BTreeSet::new(),
+            wake_ups: Vec::new(),
         }
+    }
+
+    /// Sets how long the packets that are sent from now on take.
+    pub fn set_links(&mut self, links: Links) {
+        self.links = links;
+    }
+
+    /// Loses every packet to or from `node` without a word, those under way included.
+    pub fn cut_link(&mut self, node: NodeId) {
+        self.cut_links.insert(node);
+        for (&to, port) in &mut self.ports {
+            for queue in &mut port.waiting {
+                queue.retain(|crossing| crossing.from != node && to != node);
+            }
+            self.wake_ups.extend(port.release_senders(self.now));
+            self.wake_ups.push((to, self.now));
+        }
+    }
+
+    /// Undoes [`Self::cut_link`].
+    pub fn restore_link(&mut self, node: NodeId) {
+        self.cut_links.remove(&node);
+    }
+
+    /// The nodes that have been given a reason to be stepped since the last call, and when.
+    pub fn take_wake_ups(&mut self) -> impl Iterator<Item = (NodeId, Timestamp)> {
+        self.wake_ups.drain(..)
     }
 
     /// Lets packets travel in bursts of up to this many, as they do on shared memory. At first
@@ -85,7 +143,9 @@ impl Switch {
 
     /// Takes `node`'s port away, with all that waits at it.
     pub fn unplug(&mut self, node: NodeId) {
-        self.ports.remove(&node);
+        if let Some(mut port) = self.ports.remove(&node) {
+            self.wake_ups.extend(port.release_senders(self.now));
+        }
     }
 
     /// The cable of `node`.
@@ -103,9 +163,9 @@ impl Switch {
         self.now = self.now.max(time);
     }
 
-    /// When the next packet that is still under way arrives.
-    pub fn next_arrival(&self) -> Option<Timestamp> {
-        let heads = self.ports.values().flat_map(|port| &port.waiting).filter_map(VecDeque::front);
+    /// When the next packet that is still under way arrives at `node`.
+    pub fn next_arrival(&self, node: NodeId) -> Option<Timestamp> {
+        let heads = self.ports.get(&node)?.waiting.iter().filter_map(VecDeque::front);
         heads.map(|crossing| crossing.arrival).filter(|&arrival| arrival > self.now).min()
     }
 
@@ -120,10 +180,12 @@ impl Switch {
     }
 
     fn forward(&mut self, from: NodeId, to: NodeId, header: Header, payload: Vec<u8>) {
+        if self.cut_links.contains(&from) || self.cut_links.contains(&to) {
+            return;
+        }
+        let earliest = self.time_crossing(from, to, payload.len());
         let Some(queues) = self.ports.get_mut(&to) else { return };
         let queue = &mut queues.waiting[usize::from(matches!(header, Header::Response(_)))];
-        let earliest =
-            self.now + Duration::from_nanos(self.random.random_range(LATENCY_NANOSECONDS));
         let same_sender = queue.iter().rev().find(|crossing| crossing.from == from);
         let arrival = same_sender.map_or(earliest, |ahead| ahead.arrival.max(earliest));
         let crossing = Crossing { arrival, from, to, header, payload };
@@ -131,6 +193,31 @@ impl Switch {
             trace.push(crossing.clone());
         }
         queue.insert(queue.partition_point(|ahead| ahead.arrival <= arrival), crossing);
+        self.wake_ups.push((to, arrival));
+    }
+
+    /// When a packet that is sent now arrives, having waited its turn on both links.
+    fn time_crossing(&mut self, from: NodeId, to: NodeId, payload_bytes: usize) -> Timestamp {
+        let Links { latency, jitter, bytes_per_second } = self.links;
+        let jitter = self.random.random_range(0..(jitter.as_nanos() as u64).max(1));
+        let flight = latency.saturating_add(Duration::from_nanos(jitter));
+        let Some(rate) = bytes_per_second else { return self.now + flight };
+        let bytes = HEADER_BYTES + payload_bytes as u64;
+        let on_the_wire = Duration::from_nanos((bytes * 1_000_000_000).div_ceil(rate.get()));
+        let mut start = self.now;
+        if let Some(sender) = self.ports.get_mut(&from) {
+            start = start.max(sender.sends_until);
+            sender.sends_until = start + on_the_wire;
+        }
+        let Some(receiver) = self.ports.get_mut(&to) else { return start };
+        receiver.receives_until = receiver.receives_until.max(start + flight) + on_the_wire;
+        receiver.receives_until
+    }
+}
+
+impl Queues {
+    fn release_senders(&mut self, now: Timestamp) -> impl Iterator<Item = (NodeId, Timestamp)> {
+        std::mem::take(&mut self.blocked_senders).into_iter().map(move |sender| (sender, now))
     }
 }
 
@@ -167,6 +254,7 @@ impl Port<'_> {
         };
         queue.pop_front();
         port.taken += 1;
+        self.switch.wake_ups.extend(port.release_senders(now));
         if let Some(response) = answer {
             reply.truncate(response.payload_bytes.into());
             self.switch.forward(self.node, from, Header::Response(response), reply);
@@ -186,10 +274,11 @@ impl Cable for Port<'_> {
         request: &Request,
         fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure {
-        match self.switch.ports.get(&node) {
+        match self.switch.ports.get_mut(&node) {
             None => return Departure::Unroutable,
-            Some(Queues { waiting: [requests, _], taken }) if requests.len() >= PORT_CAPACITY => {
-                return Departure::Blocked { progress: *taken };
+            Some(port) if port.waiting[0].len() >= PORT_CAPACITY => {
+                port.blocked_senders.insert(self.node);
+                return Departure::Blocked { progress: port.taken };
             }
             Some(_) => {}
         }

@@ -1,28 +1,49 @@
-//! A cluster of simulated NICs for tests: many nodes in one thread, on a virtual clock, each with
-//! the real driver and library. One seed and one sequence of calls give one run.
+//! A cluster of simulated nodes for tests, in one thread and on a virtual clock, each with the real
+//! driver and library. One seed and one sequence of calls give one run.
+//!
+//! Run a protocol as [tasks](Node::spawn), cut the [power](Node::cut_power) or a
+//! [link](Node::cut_link), [restart](Node::restart) the node, and check what it holds:
 //!
 //! ```
-//! use huygens::Access;
-//! use huygens_sim_testkit::Cluster;
+//! use std::time::Duration;
 //!
-//! let mut cluster = Cluster::new(7);
-//! let (initiator, target) = (cluster.add_node()?, cluster.add_node()?);
-//! let region = target.allocate(8, Access::REMOTE_WRITE)?;
-//! let remote = initiator.connect(&region.descriptor())?;
+//! use huygens::{Access, Level, Operation};
+//! use huygens_sim_testkit::{Cluster, Machine};
 //!
-//! cluster.start_trace();
-//! initiator.endpoint()?.atomic_write(42, remote.at(0))?;
-//! assert_eq!(region.load_u64(0)?, 42);
-//! assert_eq!(cluster.take_trace().len(), 2, "a request and its response");
+//! for seed in 0..20 {
+//!     let mut cluster = Cluster::new(seed);
+//!     let client = cluster.start(&Machine::default())?;
+//!     let server = cluster.start(&Machine::default())?;
+//!     let counter = server.create_persistent("counter", 8)?;
+//!     let region = server.register_persistent(&counter, Access::all())?;
+//!     let remote = client.connect(&region.descriptor())?;
+//!
+//!     let counting = client.spawn(move |client| {
+//!         let mut endpoint = client.endpoint().unwrap();
+//!         let commit = |count| Operation::atomic_write(count, remote.at(0)).until(Level::Commit);
+//!         (1..).take_while(|&count| endpoint.run(commit(count)).is_ok()).count() as u64
+//!     });
+//!     cluster.run_for(Duration::from_micros(10 + seed));
+//!     server.cut_power();
+//!     let acknowledged = counting.join().unwrap();
+//!
+//!     let mut count = [0; 8];
+//!     server.restart()?.open_persistent("counter")?.read(0, &mut count)?;
+//!     assert!(acknowledged > 0 && u64::from_le_bytes(count) >= acknowledged);
+//! }
 //! # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
 //! ```
+//!
+//! If a test panics, its cluster prints its seed and its [timeline](Cluster::timeline).
 //!
 //! Nothing runs by itself. Any node's polling or waiting moves all nodes and the clock, and so
 //! does [`Cluster::run_for`]. A timeout of seconds passes in an instant.
 
-#![forbid(unsafe_code)]
-
 mod accelerator;
+pub mod crashtest;
+mod machine;
+mod node;
+mod task;
 
 use std::error::Error;
 use std::time::Duration;
@@ -30,28 +51,46 @@ use std::time::Duration;
 pub use accelerator::{Accelerator, AcceleratorBuffer};
 use huygens::{Chip, Domain, DomainBuilder, NodeId};
 use huygens_sim_attach::VirtualFabric;
-pub use huygens_sim_fabric::switch::{Crossing, Header};
+pub use huygens_sim_attach::{Loss, Stage};
+pub use huygens_sim_fabric::switch::{Crossing, Header, Links};
 pub use huygens_sim_fabric::{Request, RequestKind, Response};
+pub use machine::Machine;
+pub use node::Node;
+pub use task::Task;
 
-/// The nodes' fabric and clock.
+type BoxedError = Box<dyn Error + Send + Sync>;
+
+/// The nodes' fabric and clock. Dropping it kills the nodes that it has [started](Self::start).
 #[derive(Debug)]
 pub struct Cluster {
     fabric: VirtualFabric,
+    seed: u64,
     nodes_added: usize,
+    started: Vec<NodeId>,
 }
 
 impl Cluster {
     /// A cluster with no nodes, at time zero. The seed fixes every delay and every key.
     pub fn new(seed: u64) -> Self {
-        Self { fabric: VirtualFabric::new(seed), nodes_added: 0 }
+        Self { fabric: VirtualFabric::new(seed), seed, nodes_added: 0, started: Vec::new() }
     }
 
-    /// Adds a Cassini 1 with the default settings. Nodes are numbered from 1, and one leaves the
-    /// cluster when its domain and all made from it are dropped.
+    /// Powers a host on, and opens its NIC. Nodes are numbered from 1.
+    ///
+    /// # Errors
+    /// If a setting is not valid, or the real host is out of memory.
+    pub fn start(&mut self, machine: &Machine) -> Result<Node, BoxedError> {
+        let id = self.next_id();
+        self.started.push(id);
+        Node::boot(&self.fabric, machine, id)
+    }
+
+    /// Adds a bare Cassini 1, whose host holds no write back and never fails. It leaves the cluster
+    /// when its domain and all made from it are dropped.
     ///
     /// # Errors
     /// If the host is out of memory.
-    pub fn add_node(&mut self) -> Result<Domain, Box<dyn Error + Send + Sync>> {
+    pub fn add_node(&mut self) -> Result<Domain, BoxedError> {
         self.add_node_with(Chip::Cassini1, &Domain::builder())
     }
 
@@ -63,9 +102,25 @@ impl Cluster {
         &mut self,
         chip: Chip,
         settings: &DomainBuilder,
-    ) -> Result<Domain, Box<dyn Error + Send + Sync>> {
+    ) -> Result<Domain, BoxedError> {
+        let id = self.next_id();
+        Ok(settings.open_on(self.fabric.attach(chip, id)?)?)
+    }
+
+    fn next_id(&mut self) -> NodeId {
         self.nodes_added += 1;
-        Ok(settings.open_on(self.fabric.attach(chip, NodeId::wrapping(self.nodes_added))?)?)
+        NodeId::wrapping(self.nodes_added)
+    }
+
+    /// Sets the latency and the bandwidth of every link, for the packets sent from now on.
+    pub fn set_links(&self, links: Links) {
+        self.fabric.set_links(links);
+    }
+
+    /// A line for each write to storage, each write-back, sync, cut and [note](Node::note), and each
+    /// write that a power cut destroyed, with the stage at which it did.
+    pub fn timeline(&self) -> String {
+        self.fabric.timeline().to_string()
     }
 
     /// The virtual time since the cluster was made.
@@ -73,7 +128,7 @@ impl Cluster {
         self.fabric.now().since_origin()
     }
 
-    /// Lets every NIC run for `duration` of virtual time.
+    /// Lets every NIC and task run for `duration` of virtual time.
     pub fn run_for(&self, duration: Duration) {
         self.fabric.run_for(duration);
     }
@@ -92,5 +147,16 @@ impl Cluster {
     /// The packets sent since the trace was started or last taken, in the order sent.
     pub fn take_trace(&self) -> Vec<Crossing> {
         self.fabric.take_trace()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the cluster had seed {}\n{}", self.seed, self.timeline());
+        }
+        for &node in &self.started {
+            self.fabric.kill(node);
+        }
     }
 }

@@ -3,7 +3,9 @@
 #![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod byte_array;
+mod cluster;
 mod competition;
+mod crashtest;
 mod determinism;
 mod endpoints;
 mod failing_device;
@@ -12,10 +14,11 @@ mod refusals;
 mod regions;
 mod registration;
 
-use huygens::{Access, Chip, Domain, DomainBuilder, Endpoint, Region, RemoteRegion};
+use huygens::{Access, Chip, Domain, DomainBuilder, Endpoint, Platform, Region, RemoteRegion};
 use huygens_sim_testkit::Cluster;
 
 const EVERY_RIGHT: Access = Access::VOLATILE;
+const PLATFORMS: [Platform; 3] = [Platform::Steered, Platform::Cached, Platform::File];
 
 /// Two nodes, with an endpoint on one and a region on the other.
 struct Pair {

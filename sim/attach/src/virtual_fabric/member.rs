@@ -1,0 +1,150 @@
+//! One NIC's place in the world: its cable, and the parts of the seam that depend on time.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use huygens_bus::{BusError, Network, Route, Scheduler, Signal, Timestamp, lock};
+use huygens_cassini::NodeId;
+use huygens_sim_host::{Posted, Steering};
+use huygens_sim_nic::Nic;
+
+use super::agenda::Party;
+use super::program::Pause;
+use super::world::World;
+use crate::card::{Card, Wiring};
+use crate::hesitation::Hesitation;
+
+/// The furthest that one poll moves the clock, since the poller's own deadline is not known.
+const LONGEST_POLL: Duration = Duration::from_micros(100);
+/// A program may be going round several queues, so it waits only after this many empty polls.
+const EMPTY_POLLS_PER_PAUSE: u32 = 4;
+
+#[derive(Debug)]
+pub(super) struct SwitchPort {
+    world: Arc<World>,
+    node: NodeId,
+    pub(super) hesitation: Option<Hesitation>,
+    /// It has a turn at the present time. This spares a store to a register the agenda's lock.
+    pub(super) is_on_agenda: bool,
+    is_plugged: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Member {
+    world: Arc<World>,
+    node: NodeId,
+    empty_polls: AtomicU32,
+}
+
+impl SwitchPort {
+    pub(super) fn plug(world: &Arc<World>, node: NodeId) -> Result<Self, BusError> {
+        if !node.is_unicast() {
+            return Err(BusError::NodeIdNotUnicast(node));
+        }
+        if !lock(&world.switch).plug(node) {
+            return Err(BusError::NodeIdInUse(node));
+        }
+        let world = Arc::clone(world);
+        Ok(Self { world, node, hesitation: None, is_on_agenda: false, is_plugged: true })
+    }
+
+    /// The NIC does nothing from now on, and another may take its address.
+    pub(super) fn unplug(&mut self) {
+        if std::mem::take(&mut self.is_plugged) {
+            lock(&self.world.switch).unplug(self.node);
+            lock(&self.world.slots).remove(&self.node);
+        }
+    }
+}
+
+impl Wiring for SwitchPort {
+    type Host = Posted<Steering>;
+
+    fn step(&mut self, nic: &mut Nic, host: &mut Self::Host) -> bool {
+        if !self.is_plugged {
+            return false;
+        }
+        let mut switch = lock(&self.world.switch);
+        let now = switch.now();
+        nic.set_time(now);
+        let landed = host.set_time(now);
+        let mut cable = switch.port(self.node);
+        let worked = match &mut self.hesitation {
+            Some(hesitation) => hesitation.step(nic, host, &mut cable),
+            None => nic.step(host, &mut cable),
+        };
+        if worked || landed {
+            self.world.note_work(self.node, now);
+        }
+        worked || landed
+    }
+
+    fn note_use(&mut self, _: &mut Nic) {
+        if !std::mem::replace(&mut self.is_on_agenda, true) {
+            let now = self.world.now();
+            lock(&self.world.agenda).schedule(Party::Nic(self.node), now);
+        }
+    }
+}
+
+impl Drop for SwitchPort {
+    fn drop(&mut self) {
+        self.unplug();
+    }
+}
+
+impl Member {
+    pub(super) fn new(world: &Arc<World>, node: NodeId) -> Self {
+        Self { world: Arc::clone(world), node, empty_polls: AtomicU32::new(0) }
+    }
+
+    fn wait(&self, until: Timestamp) {
+        self.world.wait(Pause { until, or_work_on: Some(self.node) });
+    }
+}
+
+impl Scheduler for Card<SwitchPort, Member> {
+    fn now(&self) -> Timestamp {
+        self.runtime.world.now()
+    }
+
+    fn random(&self) -> u64 {
+        self.runtime.world.draw()
+    }
+
+    fn poll(&self) {
+        let Member { world, node, empty_polls } = &self.runtime;
+        if !self.slot.fork_guard.is_inherited() && world.step(&self.slot, *node) {
+            return empty_polls.store(0, Relaxed);
+        }
+        let is_last = (empty_polls.fetch_add(1, Relaxed).wrapping_add(1))
+            .is_multiple_of(EMPTY_POLLS_PER_PAUSE);
+        if is_last || !world.is_in_program() {
+            self.runtime.wait(self.now() + LONGEST_POLL);
+        }
+    }
+
+    fn hand_over(&self) {}
+
+    fn sleep(&self, signal: &Signal, deadline: Timestamp) {
+        while !signal.wait(Duration::ZERO) && self.now() < deadline {
+            self.runtime.wait(deadline);
+        }
+    }
+}
+
+impl Network for Card<SwitchPort, Member> {
+    fn node_id(&self) -> Option<NodeId> {
+        Some(self.runtime.node)
+    }
+
+    fn route(&self) -> Route {
+        Route::LOCAL
+    }
+
+    fn connect(&self, node: NodeId, route: &Route) -> Result<(), BusError> {
+        if *route == Route::LOCAL { Ok(()) } else { Err(BusError::OtherFabric(node)) }
+    }
+}
