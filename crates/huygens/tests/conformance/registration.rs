@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 use huygens::{Access, Atomic, ErrorKind, PeerMemory, RegionDescriptor, Registration, RemoteKey};
-use huygens_bus::sealed_file;
+use huygens_bus::{Memory, sealed_file};
 
 use crate::rig::{Pair, assert_holds, pattern};
 
@@ -18,8 +18,10 @@ crate::cases![
     a_closed_region_is_unreachable_and_its_successor_is_not_stale,
     the_nic_enforces_rights_and_bounds,
     peers_use_virtual_addresses_or_a_chosen_key,
+    every_random_bit_of_a_basic_key_varies,
     constants_and_nothing_at_all_can_be_sources,
     a_descriptor_and_offset_are_reached_until_they_are_revoked,
+    a_mapped_bar_may_be_unmapped_once_it_is_revoked,
 ];
 
 fn heap_memory_can_be_source_sink_and_target(pair: &Pair) {
@@ -99,6 +101,13 @@ fn peers_use_virtual_addresses_or_a_chosen_key(pair: &Pair) {
     assert_holds(&scalable, &[0, 0, 3, 4]);
 }
 
+/// A counter or an address would leave most bits alone. By chance it fails once in 2^57 runs.
+fn every_random_bit_of_a_basic_key_varies(pair: &Pair) {
+    let key = || pair.target.register([0], Access::NONE).unwrap().descriptor().key().0;
+    let first = key();
+    assert_eq!((0..63).fold(0, |varied, _| varied | (key() ^ first)), u64::MAX >> 1);
+}
+
 #[expect(unsafe_code, reason = "registers a constant")]
 fn constants_and_nothing_at_all_can_be_sources(pair: &Pair) {
     static CONSTANT: [u8; 5000] = [0x5a; 5000];
@@ -123,4 +132,20 @@ fn a_descriptor_and_offset_are_reached_until_they_are_revoked(pair: &Pair) {
     assert_eq!(endpoint.inject(&[0; 8], remote.at(0)).unwrap_err().kind(), ErrorKind::UnknownKey);
     file.read_exact_at(&mut found, 0).unwrap();
     assert!(found == [&vec![0; OFFSET][..], &bytes, &[0]].concat());
+}
+
+#[expect(unsafe_code, reason = "registers memory that stands for a BAR")]
+fn a_mapped_bar_may_be_unmapped_once_it_is_revoked(pair: &Pair) {
+    let (bar, bytes) = (Memory::zeroed(3 * 4096).unwrap(), pattern(5000, 6));
+    let start = bar.part(4001, bytes.len()).unwrap().as_ptr();
+    // SAFETY: `bar` keeps the range mapped until after the revocation.
+    let memory = unsafe { PeerMemory::from_mapped_bar(start, bytes.len()) };
+    let (region, revoker) = pair.initiator.register_peer(memory, Access::NONE).unwrap();
+    let ((window, remote), mut endpoint) = (pair.window(bytes.len()), pair.endpoint());
+    bar.bytes(4001, bytes.len()).unwrap().copy_from(&bytes);
+    endpoint.put(&region, remote.at(0)).unwrap();
+    revoker.revoke().unwrap();
+    drop(bar);
+    assert_eq!(endpoint.put(&region, remote.at(0)).unwrap_err().kind(), ErrorKind::AccessDenied);
+    assert_holds(&window, &bytes);
 }

@@ -73,6 +73,8 @@ fn the_processes_of_a_job_report_to_stderr_and_to_one_file() {
     let document = read(&path);
     let findings = document["findings"].as_array().unwrap();
     assert!(findings.iter().all(|finding| finding["region"] == "halo"), "{document}");
+    let is_ours = |finding: &Value| finding["caller"].as_str().unwrap().starts_with(file!());
+    assert!(findings.iter().all(is_ours), "{document}");
     let mut reporters: Vec<_> = findings.iter().map(|it| it["process"].as_u64().unwrap()).collect();
     reporters.sort_unstable();
     processes.sort_unstable();

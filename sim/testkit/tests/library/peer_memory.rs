@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use huygens::{Access, Atomic, Domain, ErrorKind, Operation, PeerMemory};
+use huygens::{Access, Algorithm, Atomic, Domain, ErrorKind, Operation, PeerMemory};
 use huygens_sim_testkit::Accelerator;
 
 use crate::regions::TRANSLATIONS;
@@ -37,15 +37,17 @@ fn data_goes_from_one_accelerator_to_another_and_spares_the_neighbours() {
 
 #[test]
 fn the_cpu_is_refused_it() {
-    let (pair, buffer) = (Pair::new(8), Accelerator::new(8).unwrap().allocate(8).unwrap());
+    let (mut pair, buffer) = (Pair::new(8), Accelerator::new(8).unwrap().allocate(8).unwrap());
     let region = buffer.register(&pair.target, EVERY_RIGHT).unwrap();
+    let remote = pair.initiator.connect(&region.descriptor()).unwrap();
     let outcomes = [
+        pair.endpoint.digest(&remote, Algorithm::Crc32c).map(drop),
         region.read(0, &mut [0]),
         region.write(0, &[1]),
         region.load_u64(0).map(drop),
         region.store_u64(0, 1),
     ];
-    assert_eq!(outcomes.map(|it| it.unwrap_err().kind()), [ErrorKind::AccessDenied; 4]);
+    assert_eq!(outcomes.map(|it| it.unwrap_err().kind()), [ErrorKind::AccessDenied; 5]);
     assert_eq!(region.as_ptr(), std::ptr::NonNull::dangling());
 }
 
