@@ -153,6 +153,11 @@ pub trait Interrupts: Debug + Send + Sync {
     /// # Errors
     /// If there is no such vector, or the host cannot deliver it.
     fn route(&self, vector: InterruptVector, target: InterruptTarget) -> Result<(), BusError>;
+
+    /// Waits until the chore that is running, if any, has ended and let go of its object, which
+    /// may be all that keeps the device open. It does nothing in a chore or in a forked child.
+    /// Only a device that one user at a time can open needs to provide it.
+    fn wait_for_chore(&self) {}
 }
 
 /// The only source of time, chance and wake-ups above the seam, so that a backend with a virtual

@@ -78,6 +78,19 @@ pub(crate) struct Shared {
     pub(crate) address: Address,
     pub(crate) peer_timeout: Duration,
     pub(crate) bus: Bus,
+    /// Dropped last.
+    _closing: Closing,
+}
+
+/// A chore that was running while the domain was dropped keeps the device open. Waiting for it
+/// lets the caller open a card again at once.
+#[derive(Debug)]
+struct Closing(Arc<dyn huygens_bus::Interrupts>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.wait_for_chore();
+    }
 }
 
 impl DomainBuilder {
@@ -181,6 +194,7 @@ impl DomainBuilder {
             group,
             network,
             peer_timeout,
+            _closing: Closing(Arc::clone(&bus.interrupts)),
             bus,
         })))
     }

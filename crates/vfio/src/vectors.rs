@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::thread::{self, ThreadId};
 
 use huygens_bus::{
     BackgroundThread, BusError, Chore, ForkGuard, InterruptTarget, Interrupts, Signal, lock,
@@ -49,6 +50,9 @@ type Watched = (Signal, Weak<dyn Chore>);
 struct Chores {
     /// Not held while a chore runs, since that may route a vector.
     by_token: Mutex<BTreeMap<u64, Watched>>,
+    /// Held for as long as the thread has a handle to a chore. It is taken before `by_token`.
+    running: Mutex<()>,
+    runner: OnceLock<ThreadId>,
     epoll: Epoll,
     stop: Signal,
 }
@@ -60,7 +64,8 @@ impl Vectors {
     ) -> Result<Self, BusError> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
             .map_err(BusError::during("create an epoll instance"))?;
-        let chores = Arc::new(Chores { by_token: Mutex::default(), epoll, stop: Signal::new()? });
+        let (by_token, running, runner) = Default::default();
+        let chores = Arc::new(Chores { by_token, running, runner, epoll, stop: Signal::new()? });
         chores.watch(&chores.stop, STOP_TOKEN)?;
         let runner = Arc::clone(&chores);
         let thread = BackgroundThread::spawn("huygens-chores", fork_guard, move || runner.run())?;
@@ -75,11 +80,13 @@ impl Chores {
     }
 
     fn run(&self) {
+        self.runner.get_or_init(|| thread::current().id());
         let mut ready = [EpollEvent::empty()];
         loop {
             match self.epoll.wait(&mut ready, EpollTimeout::NONE) {
                 Ok(1) if ready[0].data() == STOP_TOKEN => return,
                 Ok(1) => {
+                    let _running = lock(&self.running);
                     if let Some(chore) = self.take_due(ready[0].data()) {
                         chore.run();
                     }
@@ -134,6 +141,13 @@ impl Interrupts for Vectors {
         }
         Ok(())
     }
+
+    fn wait_for_chore(&self) {
+        let is_a_chore = self.chores.runner.get() == Some(&thread::current().id());
+        if !is_a_chore && !self.fork_guard.is_inherited() {
+            drop(lock(&self.chores.running));
+        }
+    }
 }
 
 impl Drop for Vectors {
@@ -181,6 +195,47 @@ mod tests {
         fn run(&self) {
             self.0.raise();
         }
+    }
+
+    /// Stays in its run until it is the last handle to itself, and is then slow to drop.
+    struct Lingering {
+        this: Weak<Self>,
+        started: Arc<Signal>,
+        _device: Arc<()>,
+    }
+
+    impl Chore for Lingering {
+        fn run(&self) {
+            self.started.raise();
+            while self.this.strong_count() > 1 {
+                thread::yield_now();
+            }
+        }
+    }
+
+    impl Drop for Lingering {
+        fn drop(&mut self) {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    #[test]
+    fn a_chore_that_outlives_its_owner_can_be_waited_for() {
+        let function = Arc::new(OneVector::default());
+        let vectors = Vectors::new(function.clone(), &ForkGuard::new().unwrap()).unwrap();
+        let (started, device) = (Arc::new(Signal::new().unwrap()), Arc::new(()));
+        let chore = Arc::new_cyclic(|this| Lingering {
+            this: this.clone(),
+            started: Arc::clone(&started),
+            _device: Arc::clone(&device),
+        });
+        let target = InterruptTarget::Run(chore.this.clone());
+        vectors.route(InterruptVector::wrapping(0), target).unwrap();
+        function.fire();
+        assert!(started.wait(Duration::from_secs(10)));
+        drop(chore);
+        vectors.wait_for_chore();
+        assert_eq!(Arc::strong_count(&device), 1);
     }
 
     #[test]
