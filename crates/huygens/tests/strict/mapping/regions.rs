@@ -57,7 +57,8 @@ enum Offset {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let length = prop_oneof![4 => 0..100_usize, 4 => 0..5 * PAGE, 1 => 500 * PAGE..1080 * PAGE];
+    let huge_pages = prop_oneof![500 * PAGE..530 * PAGE, 1020 * PAGE..1080 * PAGE];
+    let length = prop_oneof![4 => 0..100_usize, 4 => 0..5 * PAGE, 1 => huge_pages];
     let start = prop_oneof![0..16 * PAGE, (0..16_usize).prop_map(|page| page * PAGE)];
     let access = prop_oneof![(0..4_u32).prop_map(Access::from_bits_retain), Just(Access::VOLATILE)];
     let (key, is_read_only) = (prop::option::of(0..6_u64), prop::bool::weighted(0.2));
