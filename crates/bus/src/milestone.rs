@@ -15,11 +15,21 @@ pub enum Milestone {
     /// A packet or burst that covers this many bytes has left for a node.
     Sent { message: u16, to: NodeId, bytes: usize },
     /// The NIC has served a node's packet or burst, and written or read this much host memory.
-    Served { message: u16, from: NodeId, bytes: usize, writes: bool, code: ReturnCode },
+    Served {
+        message: u16,
+        from: NodeId,
+        bytes: usize,
+        writes: bool,
+        is_last: bool,
+        code: ReturnCode,
+    },
 }
 
-/// Is told of milestones, just after the step in which they were passed.
+/// Is told of milestones. It may read the time, and must use no other part of the bus.
 pub trait Observer: Debug + Send + Sync {
-    /// It may read the time, and must use no other part of the bus.
+    /// The NIC is about to be stepped.
+    fn step_begins(&self);
+
+    /// The NIC has passed a milestone in that step.
     fn see(&self, milestone: Milestone);
 }

@@ -8,14 +8,15 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use huygens_bus::{
-    Bar, Bus, BusAddress, BusError, Chore, ConfigSpace, DmaAccess, Findings, ForkGuard,
-    HostStorage, InterruptTarget, Interrupts, Iommu, IommuLimits, Memory, Network, Scheduler,
-    TranslationServices, lock, try_lock,
+    Bar, Bus, BusAddress, BusError, Chore, ConfigSpace, DmaAccess, FabricManager, Findings,
+    ForkGuard, HostStorage, InterruptTarget, Interrupts, Iommu, IommuLimits, Memory, Milestone,
+    Network, Observer, Scheduler, TranslationServices, Tree, lock, try_lock,
 };
 use huygens_cassini::bar::{BarOffset, Window};
 use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::pci::ConfigOffset;
-use huygens_cassini::{AddressSpaceId, Chip, InterruptVector, NodeId};
+use huygens_cassini::{AddressSpaceId, Chip, InterruptVector, MulticastAddress, NodeId};
+use huygens_sim_fabric::trees::Trees;
 use huygens_sim_host::{Host, HostSystem};
 use huygens_sim_nic::Nic;
 
@@ -30,6 +31,9 @@ pub(crate) trait Wiring: Debug + Send + 'static {
     /// Steps the NIC on its cable, and says whether it had work.
     fn step(&mut self, nic: &mut Nic, host: &mut Self::Host) -> bool;
 
+    /// The part of the switch that is next to the NIC.
+    fn trees(&mut self) -> &mut Trees;
+
     /// The application is about to use the NIC.
     fn note_use(&mut self, _nic: &mut Nic) {}
 }
@@ -42,6 +46,17 @@ pub(crate) struct Machine<W: Wiring> {
     pub(crate) host: W::Host,
     targets: BTreeMap<InterruptVector, InterruptTarget>,
     due_chores: Vec<Weak<dyn Chore>>,
+    observer: Option<Weak<dyn Observer>>,
+}
+
+impl<W: Wiring> Machine<W> {
+    #[cold]
+    fn step_observed(&mut self, observer: &dyn Observer) -> bool {
+        observer.step_begins();
+        let worked = self.wiring.step(&mut self.nic, &mut self.host);
+        self.nic.take_milestones().for_each(|milestone| observer.see(milestone));
+        worked
+    }
 }
 
 /// A machine that several threads may step.
@@ -62,8 +77,14 @@ impl<W: Wiring> Slot<W> {
         host: W::Host,
     ) -> Result<Arc<Self>, BusError> {
         let nic = Nic::new(chip).with_factory_address(MacAddress::of_node(node));
-        let machine =
-            Machine { nic, wiring, host, targets: BTreeMap::new(), due_chores: Vec::new() };
+        let machine = Machine {
+            nic,
+            wiring,
+            host,
+            targets: BTreeMap::new(),
+            due_chores: Vec::new(),
+            observer: None,
+        };
         Ok(Arc::new(Self {
             machine: Mutex::new(machine),
             chore_runner: Mutex::new(()),
@@ -75,7 +96,10 @@ impl<W: Wiring> Slot<W> {
     /// Steps the NIC, delivers its interrupts, and says whether it had work.
     #[inline]
     pub(crate) fn step(&self, machine: &mut Machine<W>) -> bool {
-        let mut worked = machine.wiring.step(&mut machine.nic, &mut machine.host);
+        let mut worked = match machine.observer.as_ref().and_then(Weak::upgrade) {
+            None => machine.wiring.step(&mut machine.nic, &mut machine.host),
+            Some(observer) => machine.step_observed(&*observer),
+        };
         worked |= machine.host.core().address_spaces.serve_page_requests();
         while let Some(vector) = machine.host.core().interrupts.pop() {
             match machine.targets.get(&vector) {
@@ -116,6 +140,13 @@ impl<W: Wiring> Slot<W> {
         let chore = machine.due_chores.pop();
         self.has_due_chores.store(!machine.due_chores.is_empty(), Relaxed);
         chore
+    }
+
+    pub(crate) fn watch(&self, observer: Weak<dyn Observer>) {
+        if let Ok(mut machine) = self.enter() {
+            machine.nic.start_noting_milestones();
+            machine.observer = Some(observer);
+        }
     }
 
     /// The machine, for the application. A forked child gets nothing.
@@ -174,6 +205,7 @@ impl<W: Wiring, Runtime: Debug + Send + Sync> Bar for Card<W, Runtime> {
         let Ok(mut machine) = self.slot.enter() else { return };
         machine.nic.write_all(stores);
         if stores.last().is_some_and(|(offset, _)| matches!(offset.window(), Window::Launch(..))) {
+            machine.nic.note(|| Milestone::Doorbell);
             self.slot.step(&mut machine);
         }
     }
@@ -249,6 +281,18 @@ where
             lock(&self.slot.machine).host.core().address_spaces.retire_through(tag);
             BusError::InvalidationTimeout(INVALIDATION_TIMEOUT)
         })
+    }
+}
+
+impl<W: Wiring, Runtime: Debug + Send + Sync> FabricManager for Card<W, Runtime> {
+    fn graft(&self, tree: Tree) -> Result<MulticastAddress, BusError> {
+        self.slot.enter()?.wiring.trees().graft(tree)
+    }
+
+    fn prune(&self, tree: MulticastAddress) {
+        if let Ok(mut machine) = self.slot.enter() {
+            machine.wiring.trees().prune(tree);
+        }
     }
 }
 

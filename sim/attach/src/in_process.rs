@@ -4,19 +4,20 @@
 //! whether anyone still does. If not, it steps the NIC itself, and when there is nothing to do it
 //! sleeps until a peer, a timeout or the application wakes it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Instant;
 
 use huygens_bus::{
-    BackgroundThread, Bus, BusError, EmptyPolls, Findings, Network, RandomSource, Route, Scheduler,
-    Signal, Timestamp, lock, try_lock,
+    BackgroundThread, Bus, BusError, EmptyPolls, FabricManager, Findings, Network, Observer,
+    RandomSource, Route, Scheduler, Signal, Timestamp, lock, try_lock,
 };
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
 use huygens_sim_fabric::tcp;
+use huygens_sim_fabric::trees::Trees;
 use huygens_sim_host::DirectHost;
 use huygens_sim_nic::{Defects, Nic};
 
@@ -89,8 +90,13 @@ impl InProcess {
             must_stop: AtomicBool::new(false),
             empty_polls: EmptyPolls::default(),
         });
-        let wiring =
-            RealTime { port, temperament, shared: Arc::clone(&shared), is_thread_asleep: false };
+        let wiring = RealTime {
+            port,
+            trees: Trees::new(node),
+            temperament,
+            shared: Arc::clone(&shared),
+            is_thread_asleep: false,
+        };
         let slot = Slot::new(self.chip, node, wiring, host)?;
         lock(&slot.machine).nic.plant(self.defects);
         let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
@@ -130,6 +136,7 @@ impl Shared {
 #[derive(Debug)]
 struct RealTime<T> {
     port: Port,
+    trees: Trees,
     temperament: T,
     shared: Arc<Shared>,
     /// The standby thread will not look again until it is woken.
@@ -139,7 +146,9 @@ struct RealTime<T> {
 impl<T> RealTime<T> {
     #[cold]
     fn tick(&mut self, nic: &mut Nic) {
-        self.port.tick(nic, self.shared.now());
+        let now = self.shared.now();
+        self.port.tick(nic, now);
+        self.trees.set_time(now);
     }
 
     fn note_thread_awake(&mut self) {
@@ -153,7 +162,12 @@ impl<T: Temperament> Wiring for RealTime<T> {
 
     #[inline]
     fn step(&mut self, nic: &mut Nic, host: &mut T::Host) -> bool {
-        self.temperament.step(nic, host, &mut self.port.cable, || self.shared.now())
+        self.temperament
+            .step(nic, host, &mut self.trees.around(&mut self.port.cable), || self.shared.now())
+    }
+
+    fn trees(&mut self) -> &mut Trees {
+        &mut self.trees
     }
 
     #[inline]
@@ -240,7 +254,8 @@ impl<T: Temperament> Standby<T> {
             machine.wiring.is_thread_asleep = true;
             let until = machine.wiring.port.next_deadline(&machine.nic);
             let held_until = machine.wiring.temperament.next_deadline(&machine.host);
-            let until = held_until.map_or(until, |held_until| held_until.min(until));
+            let engines_until = machine.wiring.trees.set_time(self.shared.now());
+            let until = [held_until, engines_until].into_iter().flatten().fold(until, Ord::min);
             drop(guard);
             self.watcher.wait(&self.shared.wake_up, self.shared.now().until(until));
             guard = lock(&self.slot.machine);
@@ -308,6 +323,14 @@ impl<T: Temperament> Scheduler for Card<RealTime<T>, Runtime> {
 impl<T: Temperament> Network for Card<RealTime<T>, Runtime> {
     fn node_id(&self) -> Option<NodeId> {
         Some(self.runtime.node)
+    }
+
+    fn manager(&self) -> Option<&dyn FabricManager> {
+        Some(self)
+    }
+
+    fn watch(&self, observer: Weak<dyn Observer>) {
+        self.slot.watch(observer);
     }
 
     fn route(&self) -> Route {

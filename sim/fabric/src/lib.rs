@@ -11,6 +11,7 @@ mod packet;
 pub mod shared_memory;
 pub mod switch;
 pub mod tcp;
+pub mod trees;
 
 pub use cable::{Cable, Departure, Filling, Receiver, Reception};
 pub use cables::Cables;

@@ -47,6 +47,11 @@ impl MessageTag {
         Self((count << 11) | (slot % PacketSlot::COUNT) as u16)
     }
 
+    /// The tag as a number.
+    pub const fn get(self) -> u16 {
+        self.0
+    }
+
     /// Another tag.
     #[must_use]
     pub const fn next(self) -> Self {

@@ -276,6 +276,8 @@ impl Cable for Port<'_> {
     ) -> Departure {
         match self.switch.ports.get_mut(&node) {
             None => return Departure::Unroutable,
+            // A tree's packets are on their way to an engine in the switch, and take no room here.
+            Some(_) if request.destination.address.as_multicast().is_some() => {}
             Some(port) if port.waiting[0].len() >= PORT_CAPACITY => {
                 port.blocked_senders.insert(self.node);
                 return Departure::Blocked { progress: port.taken };

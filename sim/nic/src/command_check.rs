@@ -158,6 +158,7 @@ impl Nic {
             bytes,
         };
         let (slot, tag) = self.open_message(completion).ok_or(Halt::Wait)?;
+        self.note_command(tag, command.user_ptr());
         let request = Request {
             tag: PacketTag::new(),
             source: self.registers.get(outbound_engine::SOURCE_NODE).nid(),

@@ -26,6 +26,7 @@ mod list_engine;
 mod lists;
 mod message_state;
 mod microcontroller;
+mod milestones;
 mod msix;
 mod outbound;
 mod packet_tracking;
@@ -43,7 +44,7 @@ mod unexpected;
 mod wire_header;
 
 pub use defects::{Defect, Defects};
-use huygens_bus::{Timestamp, VolatileSlice};
+use huygens_bus::{Milestone, Timestamp, VolatileSlice};
 use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::{Chip, InterruptVector, NodeId};
 use huygens_sim_fabric::{Cable, Receiver, Reception, Request, Response};
@@ -64,6 +65,7 @@ pub struct Nic {
     interrupts: Vec<InterruptVector>,
     /// The host waits for these whatever happens, so they outlast a reset.
     owed_completions: ats::OwedCompletions,
+    milestones: Option<Vec<Milestone>>,
     blocks: Blocks,
 }
 
@@ -98,6 +100,7 @@ impl Nic {
             readiness: None,
             interrupts: Vec::new(),
             owed_completions: ats::OwedCompletions::default(),
+            milestones: None,
             blocks: Blocks::default(),
         };
         nic.identify_itself();
@@ -155,7 +158,9 @@ impl<H: Host> Receiver for Inbound<'_, H> {
         payload: VolatileSlice<'_>,
         reply: VolatileSlice<'_>,
     ) -> Reception<Option<Response>> {
-        self.nic.serve_request(self.host, request, payload, reply)
+        let reception = self.nic.serve_request(self.host, request, payload, reply);
+        self.nic.note_served(request, &reception);
+        reception
     }
 
     fn response(

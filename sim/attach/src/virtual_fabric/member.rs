@@ -1,12 +1,15 @@
 //! One NIC's place in the world: its cable, and the parts of the seam that depend on time.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use huygens_bus::{BusError, Network, Route, Scheduler, Signal, Timestamp, lock};
+use huygens_bus::{
+    BusError, FabricManager, Network, Observer, Route, Scheduler, Signal, Timestamp, lock,
+};
 use huygens_cassini::NodeId;
+use huygens_sim_fabric::trees::Trees;
 use huygens_sim_host::{Posted, Steering};
 use huygens_sim_nic::Nic;
 
@@ -25,6 +28,7 @@ const EMPTY_POLLS_PER_PAUSE: u32 = 4;
 pub(super) struct SwitchPort {
     world: Arc<World>,
     node: NodeId,
+    trees: Trees,
     pub(super) hesitation: Option<Hesitation>,
     /// It has a turn at the present time. This spares a store to a register the agenda's lock.
     pub(super) is_on_agenda: bool,
@@ -47,7 +51,14 @@ impl SwitchPort {
             return Err(BusError::NodeIdInUse(node));
         }
         let world = Arc::clone(world);
-        Ok(Self { world, node, hesitation: None, is_on_agenda: false, is_plugged: true })
+        Ok(Self {
+            world,
+            node,
+            trees: Trees::new(node),
+            hesitation: None,
+            is_on_agenda: false,
+            is_plugged: true,
+        })
     }
 
     /// The NIC does nothing from now on, and another may take its address.
@@ -70,7 +81,9 @@ impl Wiring for SwitchPort {
         let now = switch.now();
         nic.set_time(now);
         let landed = host.set_time(now);
-        let mut cable = switch.port(self.node);
+        self.trees.set_time(now);
+        let mut port = switch.port(self.node);
+        let mut cable = self.trees.around(&mut port);
         let worked = match &mut self.hesitation {
             Some(hesitation) => hesitation.step(nic, host, &mut cable),
             None => nic.step(host, &mut cable),
@@ -79,6 +92,10 @@ impl Wiring for SwitchPort {
             self.world.note_work(self.node, now);
         }
         worked || landed
+    }
+
+    fn trees(&mut self) -> &mut Trees {
+        &mut self.trees
     }
 
     fn note_use(&mut self, _: &mut Nic) {
@@ -138,6 +155,14 @@ impl Scheduler for Card<SwitchPort, Member> {
 impl Network for Card<SwitchPort, Member> {
     fn node_id(&self) -> Option<NodeId> {
         Some(self.runtime.node)
+    }
+
+    fn manager(&self) -> Option<&dyn FabricManager> {
+        Some(self)
+    }
+
+    fn watch(&self, observer: Weak<dyn Observer>) {
+        self.slot.watch(observer);
     }
 
     fn route(&self) -> Route {

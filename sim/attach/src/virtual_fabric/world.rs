@@ -14,7 +14,7 @@ use rand::{Rng, SeedableRng};
 use super::agenda::{Agenda, Party};
 use super::member::SwitchPort;
 use super::program::{Pause, Program, ProgramId};
-use crate::card::Slot;
+use crate::card::{Slot, Wiring};
 
 /// The locks are taken in this order: a node's machine, `switch`, `agenda`. No other is taken while
 /// one of the rest is held, and none is held while a program runs.
@@ -134,7 +134,9 @@ impl World {
         let mut machine = lock(&slot.machine);
         machine.wiring.is_on_agenda = worked;
         let arrival = lock(&self.switch).next_arrival(node);
-        let deadlines = [machine.nic.next_deadline(), machine.host.next_deadline(), arrival];
+        let engines = machine.wiring.trees().set_time(now);
+        let deadlines =
+            [machine.nic.next_deadline(), machine.host.next_deadline(), arrival, engines];
         let soonest = now + Duration::from_nanos(1);
         let next = deadlines.into_iter().flatten().min().map(|next| next.max(soonest));
         if let Some(next) = if worked { Some(now) } else { next } {
