@@ -79,7 +79,7 @@ impl Domain {
         let mut agent = lock(&self.0.agent);
         match &*agent {
             Some(agent) => Ok(Arc::clone(agent)),
-            None => Ok(Arc::clone(agent.insert(Agent::start(self)?))),
+            None => Ok(Arc::clone(agent.insert(self.with_room(|| Agent::start(self))?))),
         }
     }
 }

@@ -145,7 +145,8 @@ impl Endpoint {
         let Plan { region, writes, steps } = plan;
         let head = *self.free_slots.last().ok_or(Error::QUEUE_FULL)?;
         if self.conversations.is_none() {
-            self.conversations = Some(Box::new(Conversations::start(self)?));
+            let conversations = self.domain.with_room(|| Conversations::start(self))?;
+            self.conversations = Some(Box::new(conversations));
         }
         // One slot for the request, and one for a fence.
         if !self.queues.has_room(writes.len() + 1, writes.len() * RING_SLOTS_PER_WRITE + 2) {
