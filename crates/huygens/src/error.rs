@@ -113,10 +113,13 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.0.as_ref().map_or(
-            "the queue is full; take a completion, then post again",
-            |details| &details.message,
-        ))
+        formatter.write_str(
+            self.0
+                .as_ref()
+                .map_or("the queue is full; take a completion, then post again", |details| {
+                    &details.message
+                }),
+        )
     }
 }
 

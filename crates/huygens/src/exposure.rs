@@ -20,7 +20,7 @@ use huygens_driver::{
 use crate::agent::{Agent, Attachment, Subject};
 use crate::error::Lift;
 use crate::registration::Placement;
-use crate::{Access, Error, ErrorKind, RegionDescriptor, RemoteKey};
+use crate::{Access, Counter, Error, ErrorKind, RegionDescriptor, RemoteKey};
 
 /// Writes and reads must use different connections, and the top bit of the index picks one.
 pub(crate) const WRITE_INDEX: PortalIndex = PortalIndex::wrapping(1);
@@ -55,6 +55,8 @@ pub(crate) struct Exposure {
     /// Taken before the portal's lock, and held until the NIC has confirmed a revocation.
     entries: Mutex<Option<(BufferId, Option<Attachment>)>>,
     key: RemoteKey,
+    /// The entry names it.
+    _counter: Option<Counter>,
     portal: Arc<RegionPortal>,
 }
 
@@ -99,6 +101,7 @@ impl RegionPortal {
         placement: &Placement,
         descriptor: &RegionDescriptor,
         service: Option<(Arc<Agent>, Subject)>,
+        counter: Option<Counter>,
     ) -> Result<Exposure, Error> {
         let RegionDescriptor { key, length, access, traits, .. } = *descriptor;
         let mut control = lock(&self.control);
@@ -118,6 +121,8 @@ impl RegionPortal {
             .with_op_get(access.contains(Access::REMOTE_READ))
             .with_unrestricted_body_ro(traits.is_relaxed)
             .with_unrestricted_end_ro(traits.is_relaxed)
+            .with_ct(counter.as_ref().map(Counter::id).unwrap_or_default())
+            .with_event_ct_comm(counter.is_some())
             .with_event_comm_disable(true);
         let appended = self.execute(&mut control, "expose a region", |ring| ring.push_list(append));
         // With no answer the entry may exist, so neither its handle nor its key is reused.
@@ -134,7 +139,7 @@ impl RegionPortal {
                 Err(error) => (None, Err(error)),
             };
         let entries = Mutex::new(Some((buffer, attachment)));
-        let exposure = Exposure { entries, key, portal: Arc::clone(self) };
+        let exposure = Exposure { entries, key, _counter: counter, portal: Arc::clone(self) };
         attached.inspect_err(|_| drop(exposure.revoke())).map(|()| exposure)
     }
 

@@ -18,6 +18,9 @@
 //! A write can be made to outlast a power cut, if its region is [`PersistentMemory`]. A
 //! [chain](Operation::chain) writes, persists, verifies and publishes in one round trip.
 //!
+//! A [`Messenger`] sends and receives messages, which the NIC matches by tag and source. A
+//! [`Counter`] counts operations in the NIC, and can set others off.
+//!
 //! After a `fork`, the child's inherited objects return [`ErrorKind::Forked`], and dropping them
 //! does nothing to the parent. The child can open a domain of its own.
 
@@ -27,6 +30,7 @@ mod agent;
 mod atomic;
 mod cache;
 mod control;
+mod counter;
 mod descriptor;
 mod digest;
 mod domain;
@@ -34,6 +38,7 @@ mod endpoint;
 mod error;
 mod exposure;
 pub mod log;
+mod messenger;
 mod operation;
 mod peer_memory;
 mod persistent;
@@ -46,6 +51,7 @@ mod topology;
 pub use access::Access;
 pub use address::Address;
 pub use atomic::{Atomic, AtomicValue, Comparison, Complex};
+pub use counter::{Count, Counter};
 pub use descriptor::{RegionDescriptor, RemoteKey};
 pub use digest::{Algorithm, Digest, Hasher};
 pub use domain::{Domain, DomainBuilder, Translation};
@@ -58,6 +64,10 @@ pub use huygens_mr_cache::{
     MonitorChoice, MonitorStatus, Settings as CacheSettings, Statistics as CacheStatistics,
 };
 pub use huygens_vfio::discovery::{Cpu, CpuSet, IommuGroup, Nic, NumaNode, PciAddress, PcieLink};
+pub use messenger::{
+    Claim, Envelope, Incoming, MessageCompletion, MessageEvent, MessageId, Messenger,
+    MessengerOptions, Outgoing, Peer, Port, Selector,
+};
 pub use operation::{Level, Operation};
 pub use peer_memory::{PeerMemory, Revoker};
 pub use persistent::PersistentMemory;

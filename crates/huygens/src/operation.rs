@@ -3,7 +3,7 @@
 use crate::atomic::RawAtomic;
 use crate::region::Span;
 use crate::{
-    Access, Algorithm, Atomic, AtomicValue, Comparison, Digest, RemotePlace, RemoteRange,
+    Access, Algorithm, Atomic, AtomicValue, Comparison, Counter, Digest, RemotePlace, RemoteRange,
     RemoteRegion, Slice,
 };
 
@@ -21,6 +21,8 @@ pub struct Operation<'memory> {
     pub(crate) context: u64,
     pub(crate) level: Level,
     pub(crate) is_quiet: bool,
+    pub(crate) counter: Option<&'memory Counter>,
+    pub(crate) after: Option<(&'memory Counter, u64)>,
 }
 
 /// How far a write has come when it completes. Each level includes those before it.
@@ -69,7 +71,15 @@ pub(crate) enum Verb {
 impl<'memory> Operation<'memory> {
     #[inline]
     fn new(work: Work<'memory>, place: RemotePlace<'memory>) -> Self {
-        Self { work, place, context: 0, level: Level::Transmit, is_quiet: false }
+        Self {
+            work,
+            place,
+            context: 0,
+            level: Level::Transmit,
+            is_quiet: false,
+            counter: None,
+            after: None,
+        }
     }
 
     /// Copies `source`, of under 4 GiB, to `target`. The source must not change until the
@@ -196,6 +206,20 @@ impl<'memory> Operation<'memory> {
     #[inline]
     pub fn quiet(self) -> Self {
         Self { is_quiet: true, ..self }
+    }
+
+    /// Has the NIC count its end. Only a put, get, inject or atomic by itself can be counted, and
+    /// not one until commit.
+    pub fn counted_by(self, counter: &'memory Counter) -> Self {
+        Self { counter: Some(counter), ..self }
+    }
+
+    /// Makes it wait in the NIC until the [total](crate::Count::total) of `counter` is at least
+    /// `threshold`. It must be one that can be [counted](Self::counted_by), and has no order with
+    /// the endpoint's others, nor with a fence or flush. All that wait for one counter must be one
+    /// endpoint's, and dropping that discards them.
+    pub fn after(self, counter: &'memory Counter, threshold: u64) -> Self {
+        Self { after: Some((counter, threshold)), ..self }
     }
 
     /// Attaches a number of the caller's, which the completion gives back.

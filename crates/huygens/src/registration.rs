@@ -42,6 +42,7 @@ pub struct Registration {
     name: Cow<'static, str>,
     caller: Option<String>,
     is_relaxed: bool,
+    counter: Option<crate::Counter>,
     /// What the memory is part of, if it is persistent.
     pub(crate) storage: Option<PersistentMemory>,
     /// Raised whenever a chain's atomic write has been made.
@@ -70,6 +71,11 @@ impl Registration {
     /// then orders a put before a later write. A [chain](crate::Operation::chain) has one built in.
     pub fn relaxed_ordering(self) -> Self {
         Self { is_relaxed: true, ..self }
+    }
+
+    /// Has `counter` count each access of a peer's, once its data has moved. A flush is one too.
+    pub fn counted_by(self, counter: &crate::Counter) -> Self {
+        Self { counter: Some(counter.clone()), ..self }
     }
 
     /// What [findings](Domain::findings) call the region.
@@ -218,8 +224,9 @@ impl Domain {
         } else {
             None
         };
+        let counter = how.counter.as_ref().map(|counter| counter.for_use_in(self)).transpose()?;
         let exposure = (!access.is_empty())
-            .then(|| self.0.portal.expose(&placement, &descriptor, service))
+            .then(|| self.0.portal.expose(&placement, &descriptor, service, counter))
             .transpose()?;
         Ok(Region::new(self, placement, descriptor, exposure, how.dma_access()))
     }

@@ -89,6 +89,7 @@ pub(super) struct Pending {
     pub(super) ends_when_sent: bool,
     pub(super) summary: Summary,
     pub(super) fetches: Option<AtomicType>,
+    pub(super) counters: Option<Box<super::counted::Counters>>,
     /// Keeps the local buffer mapped, whatever becomes of its region.
     pub(super) _buffer: Option<Arc<Mapping>>,
 }

@@ -4,6 +4,7 @@ mod blocking;
 mod chain;
 mod completion;
 mod conversation;
+mod counted;
 mod post;
 mod sync;
 mod wait;
@@ -15,7 +16,7 @@ use completion::Pending;
 pub use completion::{Completion, OperationId};
 use conversation::Conversations;
 use huygens_bus::{DmaAccess, Signal};
-use huygens_driver::rings::QueuePair;
+use huygens_driver::rings::{CommandRing, QueuePair};
 use huygens_driver::{EventQueue, EventQueueOptions, Mapping};
 use post::Prepared;
 use sync::Unsynced;
@@ -37,6 +38,8 @@ const SLOTS_PER_OPERATION: usize = 4;
 pub struct Endpoint {
     /// Dropped first, so that the NIC is done before the memory below goes.
     queues: QueuePair,
+    /// Made for the first operation that waits for a counter.
+    triggered: Option<Box<CommandRing>>,
     event_queue: EventQueue,
     /// The operation in each slot. A slot's number is also its part of `bounce`.
     slots: Vec<Option<Pending>>,
@@ -96,6 +99,7 @@ impl Domain {
         let bounce = self.device().allocate_memory(depth * Endpoint::MAX_INJECT_BYTES).lift()?;
         Ok(Endpoint {
             queues: QueuePair::new(commands, events),
+            triggered: None,
             event_queue,
             slots: std::iter::repeat_with(|| None).take(depth).collect(),
             free_slots: (0..depth as u16).rev().collect(),
@@ -172,7 +176,7 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.in_flight() > 0
             && !self.domain.0.bus.fork_guard.is_inherited()
-            && let Err(error) = self.wait_until_idle()
+            && let Err(error) = self.discard_triggered().and_then(|()| self.wait_until_idle())
         {
             tracing::warn!("dropping an endpoint with operations under way: {error}");
         }

@@ -28,7 +28,7 @@ struct Local<'memory> {
 #[derive(Debug)]
 pub(super) struct Prepared {
     pub(super) command: DmaCommand,
-    atomic: Option<RawAtomic>,
+    pub(super) atomic: Option<RawAtomic>,
     pub(super) pending: Pending,
 }
 
@@ -69,7 +69,11 @@ impl Endpoint {
         let slot =
             *self.free_slots.last().filter(|_| !self.is_fenced_off()).ok_or(Error::QUEUE_FULL)?;
         if self.needs_agent(operation) {
+            operation.refuse_counters()?;
             return self.submit_chain(operation);
+        }
+        if operation.has_counters() {
+            return self.submit_counted(operation, slot);
         }
         let prepared = self.prepare(operation, slot)?;
         let (id, span) = (prepared.pending.id, operation.span(prepared.pending.summary.length));
@@ -111,6 +115,7 @@ impl Endpoint {
             fetches: atomic
                 .filter(|_| verb == Verb::FetchAtomic)
                 .map(|it| it.function.operand_type),
+            counters: None,
             _buffer: local.region.cloned(),
         };
         let command = self.command(operation, verb, &local);
@@ -136,12 +141,18 @@ impl Endpoint {
         });
         pushed.map_err(|_| Error::QUEUE_FULL)?;
         self.must_fence = false;
+        self.occupy(pending);
+        Ok(())
+    }
+
+    /// Gives an operation that has been sent the next free slot.
+    #[inline]
+    pub(super) fn occupy(&mut self, pending: Pending) {
         self.bytes_in_flight += pending.summary.length;
         self.fetching_atomics_in_flight += usize::from(pending.fetches.is_some());
         self.free_slots.pop();
         let slot = usize::from(pending.id.slot());
         self.slots[slot] = Some(pending);
-        Ok(())
     }
 
     /// Checks the local side, and copies to the bounce buffer what belongs there.
@@ -266,7 +277,7 @@ impl Endpoint {
 }
 
 #[inline]
-fn with_atomic(command: &DmaCommand, atomic: &RawAtomic) -> DmaAtomicCommand {
+pub(super) fn with_atomic(command: &DmaCommand, atomic: &RawAtomic) -> DmaAtomicCommand {
     DmaAtomicCommand::from_words(command.words())
         .with_function(atomic.function)
         .with_second_operand(atomic.second)

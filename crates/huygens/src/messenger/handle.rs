@@ -1,0 +1,180 @@
+//! Sharing an engine among threads, chores and its alarm; waiting for it; and closing it.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use huygens_bus::{Chore, InterruptTarget, Job, Scheduler, Signal, lock};
+
+use super::MessengerOptions;
+use super::engine::Engine;
+use crate::error::Lift;
+use crate::{Domain, Error, ErrorKind};
+
+const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What the clones of a messenger share.
+#[derive(Debug)]
+pub(super) struct Handle {
+    pub(super) domain: Domain,
+    /// Made when someone first wants a descriptor.
+    pub(super) listener: OnceLock<Arc<Signal>>,
+    cell: Arc<Cell>,
+}
+
+/// A chore may hold the last reference to this, but must not drop the engine. The handle takes it
+/// out first.
+#[derive(Debug, Default)]
+struct Cell(Mutex<Option<Engine>>);
+
+impl Chore for Cell {
+    fn run(&self) {
+        if let Some(engine) = lock(&self.0).as_mut() {
+            engine.tend();
+        }
+    }
+}
+
+impl Job for Cell {
+    fn step(&self) -> bool {
+        if let Some(engine) = lock(&self.0).as_mut() {
+            engine.forget_alarm();
+            engine.tend();
+        }
+        false
+    }
+}
+
+impl Handle {
+    pub(super) fn open(domain: &Domain, options: &MessengerOptions) -> Result<Self, Error> {
+        let cell = Arc::new(Cell::default());
+        let weak = Arc::downgrade(&cell);
+        let engine = Engine::open(domain, options, weak.clone())?;
+        for station in engine.shop.queues.stations() {
+            station.queue.set_interrupt(InterruptTarget::Run(weak.clone())).lift()?;
+        }
+        *lock(&cell.0) = Some(engine);
+        let this = Self { domain: domain.clone(), listener: OnceLock::new(), cell };
+        let is_set_up = |engine: &mut Engine| (engine.unanswered_setup == 0).then_some(());
+        this.block(SETUP_TIMEOUT, is_set_up)?
+            .ok_or_else(|| this.silence("a messenger to open", SETUP_TIMEOUT))?;
+        match this.with(|engine| Ok(engine.bind(domain)))? {
+            Err(huygens_driver::Error::InvalidArgument(_)) => Err(Error::invalid(format_args!(
+                "the domain has a messenger on {} already; clone that, or choose another port",
+                options.port
+            ))),
+            bound => bound.lift().map(|()| this),
+        }
+    }
+
+    pub(super) fn scheduler(&self) -> &(dyn Scheduler + 'static) {
+        &*self.domain.0.bus.scheduler
+    }
+
+    pub(super) fn silence(&self, awaited: &'static str, waited: Duration) -> Error {
+        Error::new(ErrorKind::TimedOut, self.domain.device().explain_timeout(awaited, waited))
+    }
+
+    /// Gives `act` the engine. Buffers that have ended are let go before this returns.
+    pub(super) fn with<T>(
+        &self,
+        act: impl FnOnce(&mut Engine) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.domain.check_process()?;
+        let mut guard = lock(&self.cell.0);
+        let engine = guard.as_mut().ok_or_else(|| Error::invalid("the messenger is closed"))?;
+        let outcome = act(engine);
+        let leftovers: smallvec::SmallVec<[_; 8]> =
+            engine.shop.completions.leftovers.drain(..).collect();
+        drop(guard);
+        drop(leftovers);
+        outcome
+    }
+
+    /// Makes one attempt, after a round of work.
+    pub(super) fn attempt<T>(
+        &self,
+        attempt: impl FnOnce(&mut Engine) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        self.with(|engine| {
+            engine.tend();
+            attempt(engine)
+                .map_or_else(|| engine.check_healthy().map(|()| None), |value| Ok(Some(value)))
+        })
+    }
+
+    /// Polls for a short while, and then sleeps, until `attempt` gives a value.
+    pub(super) fn block<T>(
+        &self,
+        timeout: Duration,
+        mut attempt: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let (scheduler, polling) = (self.scheduler(), timeout.min(POLL_BEFORE_SLEEPING));
+        let (mut deadline, mut signal) = (None, None);
+        loop {
+            if let Some(outcome) =
+                scheduler.poll_for(polling, || self.attempt(&mut attempt).transpose())
+            {
+                return outcome.map(Some);
+            }
+            let now = scheduler.now();
+            let deadline = *deadline.get_or_insert(now + timeout.saturating_sub(polling));
+            if now >= deadline {
+                return Ok(None);
+            }
+            // With no descriptor to be had, polling on still works.
+            let Ok(signal) = signal.get_or_insert_with(|| Signal::new().map(Arc::new)) else {
+                continue;
+            };
+            let mut due = None;
+            let outcome = self.attempt(|engine| {
+                attempt(engine).or_else(|| {
+                    signal.take();
+                    engine.sleepers.push(Arc::clone(signal));
+                    due = engine.shop.timer.next;
+                    None
+                })
+            })?;
+            if outcome.is_some() {
+                return Ok(outcome);
+            }
+            scheduler.sleep(signal, due.map_or(deadline, |due| due.min(deadline)));
+            self.with(|engine| {
+                engine.sleepers.retain(|it| !Arc::ptr_eq(it, signal));
+                Ok(())
+            })?;
+        }
+    }
+
+    /// Lets the sends arrive, shuts peers out, and waits for the gets that they have set off.
+    fn quiesce(&self) -> Result<(), Error> {
+        let patience = self.domain.0.peer_timeout;
+        let until = |timeout, is_done: fn(&Engine) -> bool| {
+            self.block(timeout, |engine| {
+                let was_backed_up = engine.is_backed_up();
+                engine.shop.completions.ready.clear();
+                (!was_backed_up && is_done(engine)).then_some(())
+            })
+        };
+        until(patience, |engine| engine.sender.has_delivered_all())?;
+        drop(self.with(|engine| Ok(std::mem::take(&mut engine.bindings)))?);
+        self.domain.0.bus.bar.flush();
+        let timeout = 3 * patience + SETUP_TIMEOUT;
+        until(timeout, |engine| !engine.receiver.is_busy())?
+            .ok_or_else(|| self.silence("a rendezvous to end", timeout))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.domain.0.bus.fork_guard.is_inherited() {
+            return std::mem::forget(Arc::clone(&self.cell));
+        }
+        if let Err(error) = self.quiesce() {
+            tracing::warn!("dropping a messenger with messages under way: {error}");
+            self.domain.device().stop_reuse();
+        }
+        let engine = lock(&self.cell.0).take();
+        drop(engine);
+    }
+}

@@ -1,0 +1,253 @@
+//! The sending half of a messenger.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use huygens_bus::Timestamp;
+use huygens_cassini::event::TargetLongEvent;
+use huygens_cassini::{EventType, PortalList, ReturnCode, TargetOpcode};
+use slab::Slab;
+
+use super::engine::Workshop;
+use super::lane::Lane;
+use super::queues::{LIST_WINDOW, buffer_id, slot_of};
+use super::send::Send;
+use super::wire::{Notice, RendezvousId};
+use super::{MessageEvent, Peer};
+
+#[derive(Debug)]
+pub(super) struct Sender {
+    pub(super) sends: Slab<Send>,
+    lanes: BTreeMap<Peer, Lane>,
+    /// The lanes that may have something to send.
+    turns: VecDeque<Peer>,
+    list_commands: VecDeque<(usize, TargetOpcode)>,
+    unanswered_list_commands: usize,
+    /// Ids go round, so that a header that was given up on does not soon name another message.
+    last_id: RendezvousId,
+    ids_in_use: BTreeSet<RendezvousId>,
+    /// When next to find out whether the peers that we wait for are still there.
+    next_ping: Option<Timestamp>,
+    peer_timeout: Duration,
+}
+
+impl Sender {
+    pub(super) fn new(peer_timeout: Duration) -> Self {
+        Self {
+            sends: Slab::new(),
+            lanes: BTreeMap::new(),
+            turns: VecDeque::new(),
+            list_commands: VecDeque::new(),
+            unanswered_list_commands: 0,
+            last_id: RendezvousId::default(),
+            ids_in_use: BTreeSet::new(),
+            next_ping: None,
+            peer_timeout,
+        }
+    }
+
+    pub(super) fn post(&mut self, mut send: Send) {
+        if send.is_too_long_to_be_eager() {
+            self.last_id = self.last_id.next();
+            while !self.ids_in_use.insert(self.last_id) {
+                self.last_id = self.last_id.next();
+            }
+            send.make_rendezvous(self.last_id);
+            self.list_commands.push_back((self.sends.vacant_key(), TargetOpcode::APPEND));
+        }
+        let peer = send.peer;
+        self.lanes.entry(peer).or_default().waiting.push_back(self.sends.insert(send));
+        self.give_turn(peer);
+    }
+
+    /// Whether every send has at least reached its peer.
+    pub(super) fn has_delivered_all(&self) -> bool {
+        self.sends.iter().all(|(_, send)| send.result.is_some())
+    }
+
+    fn give_turn(&mut self, peer: Peer) {
+        if let Some(lane) = self.lanes.get_mut(&peer).filter(|lane| !lane.waiting.is_empty())
+            && !std::mem::replace(&mut lane.has_turn, true)
+        {
+            self.turns.push_back(peer);
+        }
+    }
+
+    pub(super) fn advance(&mut self, shop: &mut Workshop) {
+        while self.unanswered_list_commands < LIST_WINDOW
+            && let Some((slot, opcode)) = self.list_commands.pop_front()
+        {
+            let queues = &mut shop.queues;
+            let append = self.sends[slot]
+                .source_entry(slot, queues)
+                .filter(|_| opcode == TargetOpcode::APPEND);
+            let unlink =
+                queues.sources.command(TargetOpcode::UNLINK, PortalList::PRIORITY, buffer_id(slot));
+            queues.list(append.unwrap_or(unlink));
+            self.unanswered_list_commands += 1;
+        }
+        for _ in 0..self.turns.len() {
+            let Some(peer) = self.turns.pop_front() else { return };
+            let Some(lane) = self.lanes.get_mut(&peer) else { continue };
+            while let Some(&slot) = lane.waiting.front()
+                && lane.may_send(&mut shop.timer)
+                && self.sends[slot].is_ready_to_go()
+            {
+                if !self.sends[slot].transmit(slot, &mut shop.queues) {
+                    return self.turns.push_back(peer);
+                }
+                lane.waiting.pop_front();
+                lane.unanswered += 1;
+            }
+            // Whatever else holds a lane up ends with an event, which gives it a turn.
+            lane.has_turn = lane.is_pausing() && !lane.waiting.is_empty();
+            self.turns.extend(lane.has_turn.then_some(peer));
+        }
+    }
+
+    /// Nothing else would tell of the death of a peer that owes us a get, or leave to go on.
+    pub(super) fn ping_if_due(&mut self, shop: &mut Workshop) {
+        if !self.next_ping.is_some_and(|moment| shop.timer.has_reached(moment)) {
+            return;
+        }
+        let owing = self.sends.iter().filter(|(_, send)| send.awaits_get());
+        let mut pings: BTreeMap<_, _> = owing.map(|(_, send)| (send.peer, Notice::Ping)).collect();
+        for (&peer, lane) in self.lanes.iter().filter(|(_, lane)| lane.is_stalled()) {
+            pings.insert(peer, self.stalled_notice(lane, 0));
+        }
+        self.next_ping = None;
+        for (peer, notice) in pings {
+            shop.notices.send(peer, notice);
+            self.ping_later(shop);
+        }
+    }
+
+    fn ping_later(&mut self, shop: &mut Workshop) {
+        self.next_ping.get_or_insert_with(|| shop.timer.after(self.peer_timeout / 2));
+    }
+
+    fn stalled_notice(&self, lane: &Lane, drops: u32) -> Notice {
+        Notice::Stalled {
+            drops,
+            next: lane.waiting.front().map_or(0, |&slot| self.sends[slot].bits),
+        }
+    }
+
+    /// Takes the ACK of a send.
+    pub(super) fn take_answer(&mut self, slot: usize, code: ReturnCode, shop: &mut Workshop) {
+        let Some(send) = self.sends.get_mut(slot) else { return };
+        let peer = send.peer;
+        let Some(lane) = self.lanes.get_mut(&peer) else { return };
+        lane.unanswered = lane.unanswered.saturating_sub(1);
+        match code {
+            ReturnCode::OK if send.write.take().is_some() => lane.waiting.push_back(slot),
+            _ if send.write.is_some() => self.fail(slot, code, shop),
+            ReturnCode::OK => {
+                lane.note_arrival();
+                send.result.get_or_insert(Ok(()));
+                if send.awaits_get() {
+                    self.ping_later(shop);
+                }
+                self.retire_if_ended(slot, shop);
+            }
+            ReturnCode::PT_DISABLED => lane.refused.push(slot),
+            ReturnCode::PTLTE_NOT_FOUND
+                if lane.note_absence(&mut shop.timer, self.peer_timeout) =>
+            {
+                lane.waiting.push_front(slot);
+            }
+            _ => self.fail(slot, code, shop),
+        }
+        let is_gone = matches!(
+            code,
+            ReturnCode::UNDELIVERABLE | ReturnCode::VNI_NOT_FOUND | ReturnCode::PTLTE_NOT_FOUND
+        );
+        if is_gone && self.sends.get(slot).is_none_or(|send| send.result.is_some()) {
+            self.give_up_on(peer, code, shop);
+        }
+        self.stall_if_refused(peer, shop);
+        self.give_turn(peer);
+    }
+
+    fn stall_if_refused(&mut self, peer: Peer, shop: &mut Workshop) {
+        let Some(lane) = self.lanes.get_mut(&peer) else { return };
+        lane.refused.sort_unstable_by_key(|&slot| self.sends[slot].ticket.id);
+        if let Some(drops) = lane.stall() {
+            shop.notices.send(peer, self.stalled_notice(&self.lanes[&peer], drops));
+            self.ping_later(shop);
+        }
+    }
+
+    pub(super) fn resume(&mut self, peer: Peer) {
+        if let Some(lane) = self.lanes.get_mut(&peer) {
+            lane.resume();
+            self.give_turn(peer);
+        }
+    }
+
+    /// Fails the sends that wait for a peer that has gone. Those on their way end by themselves.
+    pub(super) fn give_up_on(&mut self, peer: Peer, code: ReturnCode, shop: &mut Workshop) {
+        let mut doomed = self.lanes.get_mut(&peer).map(Lane::reset).unwrap_or_default();
+        let owed = self.sends.iter().filter(|(_, send)| send.peer == peer && send.awaits_get());
+        doomed.extend(owed.map(|(slot, _)| slot));
+        for slot in doomed {
+            self.fail(slot, code, shop);
+        }
+    }
+
+    /// Takes an event of the portal from which peers get the rest of a rendezvous.
+    pub(super) fn take_source_event(&mut self, event: &TargetLongEvent, shop: &mut Workshop) {
+        let (slot, code) = (slot_of(event.buffer_id()), event.return_code());
+        let Some(send) = self.sends.get_mut(slot) else { return };
+        let (peer, Some(rendezvous)) = (send.peer, &mut send.rendezvous) else { return };
+        let is_success = code == ReturnCode::OK;
+        if matches!(event.event_type(), EventType::LINK | EventType::UNLINK) {
+            rendezvous.unanswered_commands = rendezvous.unanswered_commands.saturating_sub(1);
+            self.unanswered_list_commands = self.unanswered_list_commands.saturating_sub(1);
+        }
+        match event.event_type() {
+            EventType::LINK if is_success => rendezvous.is_linked = true,
+            EventType::LINK => {
+                rendezvous.is_spent = true;
+                if let Some(lane) = self.lanes.get_mut(&peer) {
+                    lane.waiting.retain(|&waiting| waiting != slot);
+                }
+                self.fail(slot, code, shop);
+            }
+            // An unlink that finds nothing has been overtaken by the get, which has its own event.
+            EventType::UNLINK => rendezvous.is_spent |= is_success,
+            EventType::GET => {
+                rendezvous.is_spent = true;
+                rendezvous.failure = Some(code).filter(|_| !is_success);
+            }
+            _ => {}
+        }
+        self.retire_if_ended(slot, shop);
+        self.give_turn(peer);
+    }
+
+    /// Fails a send that is neither in its lane nor on its way.
+    fn fail(&mut self, slot: usize, code: ReturnCode, shop: &mut Workshop) {
+        let send = &mut self.sends[slot];
+        send.result = Some(Err(send.explain(code)));
+        if let Some(rendezvous) = send.rendezvous.as_mut().filter(|it| !it.is_spent) {
+            rendezvous.unanswered_commands += 1;
+            self.list_commands.push_back((slot, TargetOpcode::UNLINK));
+        }
+        self.retire_if_ended(slot, shop);
+    }
+
+    fn retire_if_ended(&mut self, slot: usize, shop: &mut Workshop) {
+        if !self.sends.get(slot).is_some_and(Send::has_ended) {
+            return;
+        }
+        let mut send = self.sends.remove(slot);
+        let mut result = send.result.take().unwrap_or(Ok(()));
+        if let Some(rendezvous) = &send.rendezvous {
+            self.ids_in_use.remove(&rendezvous.id);
+            result = result.and(rendezvous.failure.map_or(Ok(()), |code| Err(send.explain(code))));
+        }
+        shop.completions.report(&send.ticket, MessageEvent::Sent, result);
+        shop.completions.keep(send.ticket, send.buffer);
+    }
+}
