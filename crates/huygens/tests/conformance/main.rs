@@ -7,7 +7,9 @@
 #![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
 
 mod atomics;
+mod counters;
 mod interrupts;
+mod messages;
 mod registration;
 mod reset;
 mod rig;
@@ -33,8 +35,14 @@ macro_rules! cases {
 }
 use cases;
 
-const CASES: [&[Case]; 4] =
-    [registration::CASES, transfers::CASES, atomics::CASES, interrupts::CASES];
+const CASES: [&[Case]; 6] = [
+    messages::CASES,
+    counters::CASES,
+    registration::CASES,
+    transfers::CASES,
+    atomics::CASES,
+    interrupts::CASES,
+];
 const MODES: [(&str, Translation); 4] = [
     ("page_tables", Translation::PageTables),
     ("pass_through", Translation::PassThrough),
