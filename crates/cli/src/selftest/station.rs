@@ -86,6 +86,21 @@ impl Channel {
         Ok(Self::new(group, commands, events, recorder))
     }
 
+    pub(super) fn triggered(
+        group: &ResourceGroup,
+        network: VirtualNetworkId,
+        recorder: &Recorder,
+    ) -> anyhow::Result<Self> {
+        let events = group.create_event_queue(&EventQueueOptions::with_blocks(8))?;
+        let profile = group.create_profile(network)?;
+        let commands = group.create_triggered_queue(RING_SLOTS, &profile, Some(&events.0))?;
+        Ok(Self::new(group, commands, events, recorder))
+    }
+
+    pub(super) fn event_queue(&self) -> &EventQueue {
+        &self.queue
+    }
+
     fn new(
         group: &ResourceGroup,
         commands: CommandRing,

@@ -5,6 +5,7 @@
 mod atomics;
 mod ats;
 mod bad_commands;
+mod counting;
 mod event_queues;
 mod examples;
 mod exhaustion;
@@ -23,4 +24,5 @@ mod teardown;
 mod timeouts;
 mod transfers;
 mod translation;
+mod unexpected;
 mod waiting;

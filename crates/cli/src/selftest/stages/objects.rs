@@ -1,7 +1,12 @@
 //! The stages that make objects, and give them work that never leaves the NIC.
 
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
 use huygens_bus::{DmaAccess, PAGE_BYTES};
+use huygens_cassini::CountingEventOpcode;
+use huygens_cassini::bar::CountingDoorbell;
+use huygens_cassini::command::CountingEventCommand;
 use huygens_cassini::csr::telemetry::{
     EVENTS, INVALIDATIONS, TARGET_COMMANDS, TRANSLATION_MISSES, TRANSMIT_COMMAND_FAILURES,
 };
@@ -19,6 +24,7 @@ pub(super) fn queues(rig: &mut Rig<'_>) -> anyhow::Result<Verdict> {
     let mut round = |which| {
         let counters = [TARGET_COMMANDS, EVENTS, TRANSMIT_COMMAND_FAILURES];
         let outcome = rig.counting(&counters, |rig| {
+            count_to_three(rig).context("a counting event")?;
             let mut station = Station::open(&rig.device()?, rig.network, &rig.recorder)?;
             match station.transmit.exchange(1, |ring| ring.push_words(&[NO_COMMAND]))?[..] {
                 [Event::CommandFailure(failure)] => Ok(failure.return_code()),
@@ -30,8 +36,37 @@ pub(super) fn queues(rig: &mut Rig<'_>) -> anyhow::Result<Verdict> {
     round("with new objects")?;
     let code = round("with objects that were destroyed and made again")?;
     Ok(Verdict::pass(format!(
-        "portals were enabled and given entries, and a bad command got {code}, twice over"
+        "portals were enabled and given entries, a counting event triggered, and a bad command got {code}, twice over"
     )))
+}
+
+/// Counts by doorbell and by command, up to the threshold of a triggered event.
+fn count_to_three(rig: &mut Rig<'_>) -> anyhow::Result<()> {
+    let device = rig.device()?;
+    let group = device.create_group()?;
+    let mut channel = Channel::triggered(&group, rig.network, &rig.recorder)?;
+    let counter = group.create_counting_event()?;
+    let command = CountingEventCommand::new().with_ct(counter.id()).with_trig_ct(counter.id());
+    let alarm = command
+        .with_opcode(CountingEventOpcode::TRIG_EVENT)
+        .with_threshold(3)
+        .with_eq(channel.event_queue().id());
+    let add =
+        command.with_opcode(CountingEventOpcode::INC).with_set_ct_success(true).with_ct_success(1);
+    counter.ring(CountingDoorbell::AddSuccesses, 2);
+    let events = channel.exchange(1, |ring| {
+        ring.push_counting_event(alarm)?;
+        ring.push_counting_event(add)
+    })?;
+    ensure!(
+        matches!(events[..], [Event::TriggeredShort(event)] if event.threshold() == 3),
+        "it gave {events:?}, and no triggered event"
+    );
+    let copy =
+        device.bus().scheduler.poll_for(Duration::from_secs(1), || counter.take_write_back());
+    let successes = copy.context("it was not written back")?.ct_success();
+    ensure!(successes == 3, "it was written back as {successes}, not 3");
+    Ok(())
 }
 
 /// Puts an event queue behind page tables, and then another at the same address in other memory.
