@@ -309,7 +309,7 @@ impl Messenger {
     }
 
     /// The memory that now holds messages which have not been received. It can pass its
-    /// [limit](MessengerOptions::unexpected_bytes) by what was arriving then: under 512 KiB.
+    /// [limit](MessengerOptions::unexpected_bytes) by what was arriving then: under 1 MiB.
     ///
     /// # Errors
     /// In a forked child.

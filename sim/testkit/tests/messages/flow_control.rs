@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use huygens::{Chip, Domain, ErrorKind, Incoming, MessengerOptions, Outgoing, Selector};
 use huygens_cassini::ReturnCode;
-use huygens_sim_testkit::{Cluster, Header};
+use huygens_sim_testkit::{Cluster, Header, Machine};
 
 use super::{LONG, PATIENCE, Party, SETTLE, Two, body, received};
-use crate::contents;
+use crate::{contents, heap};
 
 const SMALL_LIMIT: usize = 64 << 10;
-/// What `Messenger::unexpected_bytes` allows beyond the limit.
-const OVERSHOOT: usize = 512 << 10;
+/// The small receiver's overflow buffers, and the charge for the arrivals that can be unread.
+const OVERSHOOT: usize = (64 << 10) + 256 * 512;
+/// For each node: its queued sends, or its early messages, and the model's tables.
+const HEAP_GROWTH: isize = 1 << 20;
 
 fn small() -> MessengerOptions {
     MessengerOptions::default().unexpected_bytes(SMALL_LIMIT)
@@ -40,6 +42,7 @@ fn flood(chip: Chip, senders: usize, each: u64) {
     let (receiver, senders) = (join(), Vec::from_iter((0..senders).map(|_| join())));
     let (mut posted, mut expected) = (vec![0; senders.len()], BTreeMap::new());
     let (sink, mut most_held, mut refused) = (receiver.room(LONG), 0, 0);
+    let (heap_at_start, mut most_growth) = (heap::held(), 0);
     cluster.start_trace();
     while expected.values().sum::<u64>() < each * senders.len() as u64 {
         for (sender, number) in senders.iter().zip(&mut posted) {
@@ -58,6 +61,7 @@ fn flood(chip: Chip, senders: usize, each: u64) {
         }
         cluster.run_for(Duration::from_micros(300));
         refused += refusals(&cluster);
+        most_growth = most_growth.max(heap::held() - heap_at_start);
         most_held = most_held.max(receiver.messenger.unexpected_bytes().unwrap());
         assert!(cluster.elapsed() < PATIENCE, "stuck at {expected:?}");
         for _ in 0..100 {
@@ -77,7 +81,8 @@ fn flood(chip: Chip, senders: usize, each: u64) {
         }
     }
     cluster.run_for(SETTLE);
-    println!("at most {most_held} bytes held, and {refused} refusals");
+    println!("at most {most_held} bytes held, {most_growth} of heap, and {refused} refusals");
+    assert!(most_growth < HEAP_GROWTH * (1 + senders.len().cast_signed()));
     assert!(expected.values().all(|&count| count == each));
     assert!(
         senders.iter().all(|sender| sender.messenger.poll().unwrap().is_none()),
@@ -139,6 +144,30 @@ fn a_stalled_sender_outwaits_a_slow_receiver_and_notices_a_dead_one() {
     assert!(sender.messenger.wait(Duration::from_secs(2)).unwrap().is_none());
     drop(receiver);
     assert_eq!(sender.next().result.unwrap_err().kind(), ErrorKind::Unreachable);
+}
+
+#[test]
+fn a_sender_that_is_cut_off_before_it_reports_a_refusal_holds_the_others_up_for_two_timeouts() {
+    let timeout = Duration::from_millis(100);
+    let Two { sender, receiver, mut cluster, .. } =
+        Two::with(&Domain::builder().peer_timeout(timeout), &small());
+    fill(&sender, &receiver, &cluster);
+    let node = cluster
+        .start(&Machine::default().settings(Domain::builder().peer_timeout(timeout)))
+        .unwrap();
+    let (lost, other) =
+        (Party::new((*node).clone(), &small()), Party::new(cluster.add_node().unwrap(), &small()));
+    cluster.start_trace();
+    lost.messenger.post_send(Outgoing::inject(&[], lost.peer(&receiver))).unwrap();
+    while refusals(&cluster) == 0 {
+        assert!(cluster.elapsed() < timeout);
+        cluster.run_for(Duration::from_nanos(100));
+    }
+    node.cut_link();
+    let (since, sink) = (cluster.elapsed(), receiver.room(0));
+    other.messenger.post_send(Outgoing::inject(&[], other.peer(&receiver)).tagged(2)).unwrap();
+    receiver.messenger.receive(Incoming::new(&sink, Selector::tagged(2)), PATIENCE).unwrap();
+    assert!((since + timeout..since + 3 * timeout).contains(&cluster.elapsed()));
 }
 
 #[test]

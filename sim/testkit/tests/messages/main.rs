@@ -4,6 +4,7 @@
 
 mod failures;
 mod flow_control;
+mod heap;
 mod matching;
 mod receives;
 
