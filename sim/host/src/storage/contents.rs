@@ -192,7 +192,7 @@ impl Contents {
             match losses.last_mut().filter(|loss| (loss.write, loss.stage) == (write, stage)) {
                 Some(loss) => (loss.range.end, loss.bytes) = (word.end, loss.bytes + bytes),
                 None => {
-                    losses.push(Loss { path: self.path.clone(), range: word, bytes, stage, write })
+                    losses.push(Loss { path: self.path.clone(), range: word, bytes, stage, write });
                 }
             }
         }

@@ -59,7 +59,7 @@ impl CrashTest {
     ///
     /// # Errors
     /// If the real host is out of memory or descriptors.
-    pub fn run(&self, seed: u64) -> Result<Verdict, BoxedError> {
+    pub fn run(self, seed: u64) -> Result<Verdict, BoxedError> {
         story::play(self, seed)
     }
 }

@@ -54,7 +54,7 @@ struct Story {
     cluster: Cluster,
 }
 
-pub(super) fn play(test: &CrashTest, seed: u64) -> Result<Verdict, BoxedError> {
+pub(super) fn play(test: CrashTest, seed: u64) -> Result<Verdict, BoxedError> {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     // The cluster has the same seed, and must not draw the same numbers.
     random.set_stream(1);
