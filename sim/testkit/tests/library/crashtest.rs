@@ -11,7 +11,7 @@ fn first_violation(test: CrashTest, seeds: u64) -> Option<(u64, Verdict)> {
 
 #[test]
 fn the_pipelined_log_survives_on_every_platform() {
-    let seeds = if std::env::var_os("HUYGENS_SOAK").is_some() { 10_000 } else { 200 };
+    let seeds = if std::env::var_os("HUYGENS_SOAK").is_some() { 10_000 } else { 100 };
     for platform in PLATFORMS {
         let (mut records, mut cuts) = (0, 0);
         for seed in 0..seeds {

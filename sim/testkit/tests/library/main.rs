@@ -3,13 +3,16 @@
 #![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod byte_array;
+mod chains;
 mod cluster;
 mod competition;
 mod crashtest;
 mod determinism;
 mod endpoints;
 mod failing_device;
+mod log;
 mod peer_memory;
+mod persistence;
 mod refusals;
 mod regions;
 mod registration;
