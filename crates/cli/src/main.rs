@@ -1,6 +1,8 @@
 //! The `huygens` command.
 
 mod bench;
+#[cfg(feature = "sim")]
+mod crashtest;
 mod csr;
 mod ctl;
 mod decode;
@@ -8,6 +10,7 @@ mod demo;
 mod devices;
 mod doctor;
 mod input;
+mod log;
 mod output;
 mod partner;
 #[cfg(feature = "sim")]
@@ -63,7 +66,7 @@ struct Common {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Send a file to a second process by RMA, get it back, and compare
+    /// Send a file to a second process by RMA, persist and verify it there, and get it back
     Demo(demo::Arguments),
     /// Decode the bytes of a command ring or an event queue
     Decode(decode::Arguments),
@@ -78,6 +81,11 @@ enum Command {
     /// Run a self-test's report against the model, and list where the card differed
     #[cfg(feature = "sim")]
     Replay(replay::Arguments),
+    /// Hold, append to, read or check a durable log
+    Log(log::Arguments),
+    /// Cut the power under a log protocol on simulated nodes, and check what is left
+    #[cfg(feature = "sim")]
+    Crashtest(crashtest::Arguments),
     /// Measure between two processes, and check the data
     Bench(bench::Arguments),
     /// Ask a running process about its registrations, or make it trim its heap
@@ -133,6 +141,9 @@ fn main() -> ExitCode {
         Command::Selftest(arguments) => selftest::run(&common, &arguments),
         #[cfg(feature = "sim")]
         Command::Replay(arguments) => replay::run(&common, &arguments),
+        Command::Log(arguments) => log::run(&common, &arguments),
+        #[cfg(feature = "sim")]
+        Command::Crashtest(arguments) => crashtest::run(&common, &arguments),
         Command::Bench(arguments) => bench::run(&common, &arguments),
         #[cfg(feature = "sim")]
         Command::Sim(arguments) => sim::run(&common, &arguments),

@@ -22,7 +22,12 @@ impl std::error::Error for ReaderLeft {}
 
 /// Prints one line of a result.
 pub(crate) fn line(text: impl Display) -> anyhow::Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    written(writeln!(io::stdout(), "{text}"))
+}
+
+/// Explains the outcome of a write to standard output.
+pub(crate) fn written(outcome: io::Result<()>) -> anyhow::Result<()> {
+    match outcome {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         written => written.context("cannot write to standard output"),
     }

@@ -1,5 +1,6 @@
 //! `huygens bench`: measures through the library, the driver's rings and the NIC.
 
+mod append;
 mod footprint;
 mod mr_cache;
 mod rma;
@@ -25,7 +26,7 @@ const POLLS_BETWEEN_CHECKS: usize = 1 << 16;
 pub(crate) struct Arguments {
     /// What to measure
     name: Measure,
-    /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, or 1MiB for write-bw]
+    /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, 1MiB for write-bw, 4k for append]
     #[arg(long, value_name = "N", value_parser = input::size)]
     size: Option<usize>,
     #[command(flatten)]
@@ -54,6 +55,8 @@ enum Measure {
     IdleCpu,
     /// A hit in the registration cache
     MrCache,
+    /// An append to a log in a file under TMPDIR, beside the same writes and syncs done locally
+    Append,
 }
 
 #[derive(Debug, clap::Args)]
@@ -67,6 +70,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     let name =
         measure.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
     let size = match (measure, arguments.size) {
+        (Measure::Append, size) => Some(size.unwrap_or(append::DEFAULT_SIZE)),
         (Measure::WriteBw, None) => Some(1 << 20),
         (Measure::WriteLat | Measure::ReadLat | Measure::WriteRate | Measure::AtomicLat, None)
         | (Measure::AtomicLat, Some(8)) => Some(8),
@@ -87,6 +91,11 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     let Side { listen, peer } = &arguments.side;
     if size.is_none() && (*listen || peer.is_some()) {
         return Err(bad_input!("{name} uses one NIC; leave --listen and --peer out").into());
+    }
+    if measure == Measure::Append && (*listen || peer.is_some()) {
+        return Err(
+            bad_input!("append starts its own server; leave --listen and --peer out").into()
+        );
     }
     if measure != Measure::MrCache && arguments.cache.are_given() {
         return Err(bad_input!("--entries and --monitor are for mr-cache; leave them out").into());
@@ -110,6 +119,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         Measure::OpenTime => (footprint::open_milliseconds(common)?, "ms"),
         Measure::OpenMemory => (footprint::open_kibibytes(common)?, "KiB"),
         Measure::IdleCpu => (footprint::idle_percent(common)?, "%"),
+        Measure::Append => return append::run(common, bytes),
         Measure::MrCache => return mr_cache::run(common, &arguments.cache),
     };
     let [low, median, high] = [10, 50, 90].map(|percent| samples.percentile(percent));

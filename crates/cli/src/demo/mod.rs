@@ -1,8 +1,9 @@
 //! `huygens demo`: sends a file to a second process by RMA.
 //!
-//! The target's region is a few windows, used in turn, so any size of file fits in the same
-//! memory. For each window the sender puts the data, flushes it, publishes the length so far with
-//! an atomic write, and gets the data back to compare. The target only watches its own memory.
+//! The target's region is a scratch file of a few windows, used in turn, so any size of file fits in
+//! the same memory. For each window the sender puts the data, flushes, persists and verifies it,
+//! publishes the length so far with an atomic write, and gets the data back to compare. The target
+//! only watches its own memory.
 
 mod sender;
 mod steps;

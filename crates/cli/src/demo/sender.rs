@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use huygens::{Access, Endpoint, Operation, Region, RegionDescriptor, RemoteRegion};
+use huygens::{Access, Algorithm, Endpoint, Operation, Region, RegionDescriptor, RemoteRegion};
 use indicatif::BinaryBytes;
 use serde_json::json;
 
@@ -26,6 +26,8 @@ struct Times {
     read: Duration,
     put: Duration,
     flush: Duration,
+    persist: Duration,
+    verify: Duration,
     publish: Duration,
     get: Duration,
     compare: Duration,
@@ -65,6 +67,8 @@ pub(super) fn send(
     steps.report("read", times.read, &format!("{size} into registered memory"));
     steps.report("put", times.put, &format!("{size} by RMA, in {pieces}"));
     steps.report("flush", times.flush, "the data is visible to the target's CPU");
+    steps.report("persist", times.persist, "the target's agent wrote it to a file, and synced");
+    steps.report("verify", times.verify, "what that file holds has the right CRC-32C");
     steps.report(
         "publish",
         times.publish,
@@ -147,7 +151,7 @@ impl Transfer {
                 self.sent.saturating_sub(((WINDOWS - 1) * WINDOW_BYTES) as u64),
             )?;
             let is_last = data.len() < WINDOW_BYTES;
-            self.send_window(data.len(), is_last)?;
+            self.send_window(&data, is_last)?;
             timed(&mut self.times.compare, || {
                 echo.resize(data.len(), 0);
                 self.returned.read(0, &mut echo)?;
@@ -166,15 +170,18 @@ impl Transfer {
         }
     }
 
-    fn send_window(&mut self, length: usize, is_last: bool) -> anyhow::Result<()> {
+    fn send_window(&mut self, data: &[u8], is_last: bool) -> anyhow::Result<()> {
         let Self { endpoint, remote, times, .. } = self;
-        let offset = window_offset(self.sent) as u64;
+        let (offset, length) = (window_offset(self.sent) as u64, data.len());
+        let window = remote.range(offset..offset + length as u64);
         self.sent += length as u64;
         self.windows += u64::from(length > 0 || self.windows == 0);
         let published = if is_last { self.sent | END_OF_FILE } else { self.sent };
         let put = Operation::put(self.outgoing.slice(..length), remote.at(offset));
         timed(&mut times.put, || endpoint.run(put).map(drop))?;
-        timed(&mut times.flush, || endpoint.flush(remote.range(offset..offset + length as u64)))?;
+        timed(&mut times.flush, || endpoint.flush(window))?;
+        timed(&mut times.persist, || endpoint.persist(window))?;
+        timed(&mut times.verify, || endpoint.verify(window, Algorithm::Crc32c.digest(data)))?;
         timed(&mut times.publish, || {
             endpoint.atomic_write(published, remote.at(PUBLISHED_OFFSET as u64))
         })?;

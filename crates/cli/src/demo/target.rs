@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use huygens::Access;
+use huygens::{Access, Domain, PersistentMemory};
 
 use super::{CONSUMED_OFFSET, END_OF_FILE, PUBLISHED_OFFSET, REGION_BYTES, window_offset};
 use crate::partner::Leader;
@@ -22,9 +22,8 @@ pub(super) fn receive(
     mut copy: Option<File>,
     role: Option<&str>,
 ) -> anyhow::Result<()> {
-    let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_FLUSH;
     let domain = common.open_domain()?;
-    let region = domain.allocate(REGION_BYTES, rights)?;
+    let region = domain.register_persistent(&scratch_file(&domain)?, Access::all())?;
     let mut sender = Leader::share(common, &domain, &region, role)?;
     let (mut piece, mut received, mut consumed) = (vec![0; PIECE_BYTES], 0, 0);
     while !sender.is_done()? {
@@ -47,6 +46,12 @@ pub(super) fn receive(
                 .context("cannot write the copy")?;
             received += piece.len() as u64;
         }
+        if let Some(copy) = &copy
+            && published & END_OF_FILE != 0
+            && copy.metadata()?.is_file()
+        {
+            copy.sync_all().context("cannot write the copy")?;
+        }
         consumed = published;
         region.store_u64(CONSUMED_OFFSET, consumed)?;
     }
@@ -55,4 +60,11 @@ pub(super) fn receive(
         output::note(format_args!("received {received} bytes"));
     }
     Ok(())
+}
+
+/// Its name is removed at once, so that no way of ending leaves it behind.
+fn scratch_file(domain: &Domain) -> anyhow::Result<PersistentMemory> {
+    let advice = "cannot make a scratch file; set TMPDIR to a folder with room";
+    let folder = tempfile::tempdir().context(advice)?;
+    domain.create_persistent(folder.path().join("windows"), REGION_BYTES as u64).context(advice)
 }

@@ -42,7 +42,7 @@ impl Side {
 }
 
 /// A device is held by one process, so a child needs another that the first can reach.
-fn second_device(first: &DeviceName) -> anyhow::Result<DeviceName> {
+pub(crate) fn second_device(first: &DeviceName) -> anyhow::Result<DeviceName> {
     match first {
         DeviceName::VfioUser(_) => Ok(DeviceName::Simulator),
         card if card.is_card() => bail!(BadInput(format!(

@@ -46,3 +46,11 @@ fn impossible_requests_are_refused() {
         assert_bad_input(&mut huygens(&[&["bench"], arguments].concat()), advice);
     }
 }
+
+#[test]
+fn an_append_is_measured_beside_local_writes() {
+    let result = json(&["bench", "append", "--size", "100"]);
+    let [median, local, ratio] =
+        ["median", "local_median", "ratio"].map(|it| result[it].as_f64().unwrap());
+    assert!(local > 0.0 && (ratio - median / local).abs() < 1e-6, "{result}");
+}

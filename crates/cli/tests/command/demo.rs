@@ -29,7 +29,7 @@ fn files_of_every_shape_arrive_whole() {
 #[test]
 fn with_no_file_it_sends_itself_and_times_each_step() {
     let output = text(&["demo"]);
-    for step in ["open", "start", "register", "put", "flush", "publish", "notice", "get", "compare"]
+    for step in "open start register put flush persist verify publish notice get compare".split(' ')
     {
         assert!(
             output.lines().any(|line| line.starts_with(step) && line.contains(" ms ")),

@@ -11,6 +11,8 @@ mod devices;
 mod doctor;
 mod fake_host;
 mod listening;
+mod log;
+mod log_system_calls;
 mod replay;
 mod selftest;
 

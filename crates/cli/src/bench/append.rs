@@ -1,0 +1,94 @@
+//! An append to a second process's log, beside the same writes and syncs done in this one.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+use huygens::log::{LogAddress, LogReader, LogWriter};
+use nix::fcntl::{FallocateFlags, fallocate};
+use serde_json::json;
+
+use super::sampling::Samples;
+use crate::input::bad_input;
+use crate::partner::second_device;
+use crate::{Common, output};
+
+pub(super) const DEFAULT_SIZE: usize = 4096;
+const MAX_SIZE: usize = 1 << 20;
+const APPENDS: usize = 300;
+/// The local side writes where the log does: after a header, whose last word is the tail.
+const HEADER_BYTES: u64 = 4096;
+const RECORD_HEADER_BYTES: usize = 16;
+
+/// A `log serve`, which dropping ends.
+struct Server(process::Child);
+
+impl Server {
+    fn start(common: &Common, path: &Path, bytes: u64) -> anyhow::Result<(Self, LogAddress)> {
+        let device = second_device(&common.device()?)?.to_string();
+        let child = Command::new(std::env::current_exe().context("cannot find this program")?)
+            .args(["log", "serve", "--device", &device, "--size", &bytes.to_string()])
+            .arg(path)
+            .stdout(Stdio::piped())
+            .spawn();
+        let mut server = Self(child.context("cannot start the second process")?);
+        let line = server.0.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+        Ok((server, line.context("the second process ended before it was ready")??.parse()?))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+pub(super) fn run(common: &Common, size: usize) -> anyhow::Result<()> {
+    ensure!(size <= MAX_SIZE, bad_input!("--size must be at most 1 MiB for append, not {size}"));
+    let stored = vec![0x5a; RECORD_HEADER_BYTES + size.next_multiple_of(8)];
+    let (record, bytes) = (&stored[..size], 2 * HEADER_BYTES + (APPENDS * stored.len()) as u64);
+    let folder = tempfile::tempdir().context("cannot make a folder for the log; set TMPDIR")?;
+    let path = folder.path().join("log");
+    let (_server, address) = Server::start(common, &path, bytes)?;
+    let mut writer = LogWriter::connect(&common.open_domain()?, &address)?;
+    let file = File::create_new(folder.path().join("local"))?;
+    file.set_len(bytes)?;
+    // The log does without this too, where the file system has none.
+    let _ = fallocate(&file, FallocateFlags::empty(), 0, bytes.cast_signed());
+    file.sync_all()?;
+
+    // Each takes its turn, so that both meet the same disk.
+    let (mut local, mut tail) = (Vec::new(), HEADER_BYTES);
+    let remote = Samples::repeated(APPENDS, || {
+        let start = Instant::now();
+        file.write_all_at(&stored, tail).and_then(|()| file.sync_data())?;
+        tail += stored.len() as u64;
+        file.write_all_at(&tail.to_le_bytes(), HEADER_BYTES - 8).and_then(|()| file.sync_data())?;
+        local.push(start.elapsed().as_secs_f64() * 1e6);
+        let start = Instant::now();
+        writer.append(record)?;
+        Ok(start.elapsed().as_secs_f64() * 1e6)
+    })?;
+    let local = Samples::repeated(APPENDS, || local.pop().context("a sample is missing"))?;
+    let intact =
+        LogReader::open(&path)?.filter(|it| it.as_ref().is_ok_and(|it| it.bytes == record));
+    ensure!(intact.count() == APPENDS, "the log does not hold what was appended");
+
+    let [low, median, high] = [10, 50, 90].map(|percent| remote.percentile(percent));
+    let local = local.percentile(50);
+    let ratio = median / local;
+    output::result(
+        common,
+        || json!({ "name": "append", "size": size, "median": median, "unit": "us", "p10": low, "p90": high, "samples": APPENDS, "local_median": local, "ratio": ratio }),
+        || {
+            [format!(
+                "append, {size} bytes: {median:.1} us (median of {APPENDS}; 10% to 90%: {low:.1} to {high:.1}), \
+                 which is {ratio:.2} times the {local:.1} us of the same writes and syncs done locally"
+            )]
+        },
+    )
+}
