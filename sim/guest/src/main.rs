@@ -4,6 +4,7 @@
 mod boot;
 mod file_peer;
 mod initramfs;
+mod nvdimm;
 mod packages;
 mod peer_device;
 mod programs;
@@ -52,15 +53,17 @@ fn main() -> Result<()> {
     pack(&image, &packages, &programs, &addresses).context("cannot build the initramfs")?;
     let peer_device = PeerDevice::create(&directory.join(format!("{fabric}.bar")))?;
     let power_on = Instant::now();
-    let console = boot::run(&packages.kernel(), &image, &fabric, &peer_device);
+    let console =
+        boot::run(&packages.kernel(), &image, &fabric, &peer_device.qemu_arguments(), &mut |_| {});
     fs::remove_file(&image)?;
 
     let passed = verdict::count_passed(&console?)?;
     peer_device.check()?;
     let bytes = peer.finish()?;
+    let records = nvdimm::run(&directory, &packages, &programs.command, &fabric)?;
     println!(
-        "{passed} tests passed in the guest, and the host received its {bytes} bytes intact \
-         ({:.0?} in the guest, {:.0?} in all)",
+        "{passed} tests passed in the guest, the host received its {bytes} bytes intact, and a log \
+         of {records} records outlasted a reboot ({:.0?} in the guest, {:.0?} in all)",
         power_on.elapsed(),
         start.elapsed()
     );
@@ -73,6 +76,20 @@ fn pack(
     programs: &Programs,
     addresses: &[(&str, String)],
 ) -> Result<()> {
+    let mut archive = base_image(packages, &programs.command, addresses)?;
+    archive.add_directory("/tests");
+    for (name, path) in PROGRAMS.iter().zip(&programs.tests) {
+        archive.add_file(&format!("/tests/{name}"), &fs::read(path)?);
+    }
+    Ok(fs::write(image, archive.finish())?)
+}
+
+/// What every boot needs.
+fn base_image(
+    packages: &Packages,
+    command: &Path,
+    variables: &[(&str, String)],
+) -> Result<Initramfs> {
     let mut environment = String::new();
     let devices = [
         ("HUYGENS_DEVICE", format!("vfio:{}", QemuNic::PCI_ADDRESS)),
@@ -80,7 +97,7 @@ fn pack(
         (OTHER_DEVICE_VARIABLE, boot::OTHER_DEVICE.into()),
         (PEER_BAR_VARIABLE, peer_device::GUEST_PATH.into()),
     ];
-    for (name, value) in devices.iter().chain(addresses) {
+    for (name, value) in devices.iter().chain(variables) {
         writeln!(environment, "export {name}='{value}'")?;
     }
     let mut archive = Initramfs::default();
@@ -95,10 +112,6 @@ fn pack(
         archive.add_file(&name, &fs::read(module.path())?);
     }
     archive.add_directory("/bin");
-    archive.add_file("/bin/huygens", &fs::read(&programs.command)?);
-    archive.add_directory("/tests");
-    for (name, path) in PROGRAMS.iter().zip(&programs.tests) {
-        archive.add_file(&format!("/tests/{name}"), &fs::read(path)?);
-    }
-    Ok(fs::write(image, archive.finish())?)
+    archive.add_file("/bin/huygens", &fs::read(command)?);
+    Ok(archive)
 }
