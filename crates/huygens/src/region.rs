@@ -86,7 +86,7 @@ impl Span {
 impl Drop for Region {
     fn drop(&mut self) {
         match self.exposure.as_deref().map(Exposure::revoke) {
-            Some(Err(error)) if error.kind() != ErrorKind::Forked => {
+            Some(Err(error)) if self.domain.check_process().is_ok() => {
                 tracing::warn!("cannot close a region: {error}");
             }
             _ => {}

@@ -49,6 +49,8 @@ impl<T: 'static> Task<T> {
     ) -> Self {
         let (result, yielder) = (Rc::new(Cell::new(None)), Rc::new(Cell::new(None)));
         let (outcome, handle) = (Rc::clone(&result), Rc::clone(&yielder));
+        // A coroutine starts with at most 1 KiB of captures.
+        let code = Box::new(code);
         let coroutine = Coroutine::new(move |yielder: &Yielder<(), Pause>, ()| {
             handle.set(Some(NonNull::from(yielder)));
             outcome.set(Some(code()));

@@ -147,8 +147,16 @@ fn killing_the_server_loses_no_acknowledged_record() {
         // The writer is never idle, so this falls anywhere in a commit.
         thread::sleep(Duration::from_micros(round * 7919 % 5000));
         drop(server);
-        let last = numbers.last().unwrap_or(first);
-        assert_failed(&appender.wait_with_output().unwrap(), 1, "the log may lack");
+        // It gives up only after the peer timeout, which is waited for once.
+        if round > 0 {
+            thread::sleep(Duration::from_millis(50));
+            appender.kill().unwrap();
+        }
+        let (last, output) =
+            (numbers.fold(first, usize::max), appender.wait_with_output().unwrap());
+        if round == 0 {
+            assert_failed(&output, 1, "the log may lack");
+        }
         feeder.join().unwrap();
 
         assert_eq!(first, expected.len() + 1);
