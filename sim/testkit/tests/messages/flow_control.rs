@@ -137,6 +137,26 @@ fn a_full_receiver_is_left_in_peace_and_still_takes_what_it_expects_from_others(
 }
 
 #[test]
+fn an_expected_message_that_is_on_its_way_does_not_pass_one_that_was_refused() {
+    for gap in (0..2000).step_by(250).map(Duration::from_nanos) {
+        let Two { sender, receiver, mut cluster, .. } = Two::with(&Domain::builder(), &small());
+        let (other, sink) = (Party::new(cluster.add_node().unwrap(), &small()), receiver.room(0));
+        let message = |tag| Outgoing::inject(&[], other.peer(&receiver)).tagged(tag);
+        // Only a peer that has been reached is sent more than one message at a time.
+        other.messenger.send(message(1), PATIENCE).unwrap();
+        fill(&sender, &receiver, &cluster);
+        receiver.messenger.post_receive(Incoming::new(&sink, Selector::tagged(3))).unwrap();
+        other.messenger.post_send(message(2)).unwrap();
+        cluster.run_for(gap);
+        other.messenger.post_send(message(3)).unwrap();
+        assert!(receiver.messenger.wait(SETTLE).unwrap().is_none(), "{gap:?} behind");
+
+        receiver.messenger.receive(Incoming::new(&sink, Selector::tagged(2)), PATIENCE).unwrap();
+        assert_eq!(received(&receiver.next()).0.tag, Some(3));
+    }
+}
+
+#[test]
 fn a_stalled_sender_outwaits_a_slow_receiver_and_notices_a_dead_one() {
     let settings = Domain::builder().peer_timeout(Duration::from_millis(100));
     let Two { sender, receiver, cluster, .. } = Two::with(&settings, &small());

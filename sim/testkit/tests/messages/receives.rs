@@ -184,3 +184,32 @@ fn a_receive_can_match_a_message_whose_data_still_waits_for_a_page() {
         assert_eq!(contents(&sink), contents(&source));
     }
 }
+
+#[test]
+fn threads_that_block_on_one_messenger_each_get_their_own_completions() {
+    let settings =
+        Domain::builder().device("sim").fabric(format!("blocking-{}", std::process::id()));
+    let parties =
+        [(); 2].map(|()| Party::new(settings.open().unwrap(), &MessengerOptions::default()));
+    let play = |side: usize, tag: u64| {
+        let (own, peer) = (&parties[side], parties[side].peer(&parties[1 - side]));
+        let (source, sink) = (own.holding(&body(tag, LONG)), own.room(LONG));
+        for (turn, length) in [8, 8, LONG, LONG].repeat(25).into_iter().enumerate() {
+            if turn % 2 == side {
+                let outgoing = Outgoing::new(source.slice(..length), peer).tagged(tag);
+                own.messenger.send(outgoing.with_data(turn as u64), PATIENCE).unwrap();
+            } else {
+                let envelope =
+                    own.messenger.receive(Incoming::new(&sink, Selector::tagged(tag)), PATIENCE);
+                assert_eq!(envelope.unwrap().data, Some(turn as u64));
+                assert_eq!(contents(&sink)[..length], body(tag, length));
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for player in 0..6 {
+            scope.spawn(move || play(player % 2, player as u64 / 2));
+        }
+    });
+    assert!(parties.iter().all(|party| party.messenger.poll().unwrap().is_none()));
+}
