@@ -70,18 +70,18 @@ fn an_arrival_triggers_a_put_back_and_dropping_the_endpoint_discards_the_rest(pa
 
 fn counters_count_messages(pair: &Pair) {
     let (sender, receiver, peer) = messengers(pair);
-    let (sent, received) = (pair.initiator.counter().unwrap(), pair.target.counter().unwrap());
+    let (sent, arrived) = (pair.initiator.counter().unwrap(), pair.target.counter().unwrap());
     let (source, sink) =
         (pair.buffer(&pattern(20_000, 3)), pair.target.allocate(20_008, Access::NONE).unwrap());
     receiver
-        .post_receive(Incoming::new(&sink, Selector::plain()).multiple(1).counted_by(&received))
+        .post_receive(Incoming::new(&sink, Selector::plain()).multiple(1).counted_by(&arrived))
         .unwrap();
     for length in [8, 20_000] {
         sender
             .post_send(Outgoing::new(source.slice(..length), peer).quiet().counted_by(&sent))
             .unwrap();
     }
-    assert_eq!(received.wait(2, PATIENCE).unwrap(), Count { successes: 2, failures: 0 });
+    assert_eq!(arrived.wait(2, PATIENCE).unwrap(), Count { successes: 2, failures: 0 });
     assert_holds(&sink, &[pattern(8, 3), pattern(20_000, 3)].concat());
     assert_eq!(sent.wait(2, PATIENCE).unwrap(), Count { successes: 2, failures: 0 });
 }

@@ -98,7 +98,7 @@ fn a_small_receiver_gets_every_message_in_order_while_threads_share_the_sender(p
             scope.spawn(move || {
                 (0..EACH)
                     .try_for_each(|it| sender.post_send(outgoing.with_data(it)).map(drop))
-                    .unwrap()
+                    .unwrap();
             });
         }
     });

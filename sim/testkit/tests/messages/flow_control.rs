@@ -39,7 +39,7 @@ fn flood(chip: Chip, senders: usize, each: u64) {
     let mut cluster = Cluster::new(3);
     let mut join =
         || Party::new(cluster.add_node_with(chip, &Domain::builder()).unwrap(), &small());
-    let (receiver, senders) = (join(), Vec::from_iter((0..senders).map(|_| join())));
+    let (receiver, senders) = (join(), (0..senders).map(|_| join()).collect::<Vec<_>>());
     let (mut posted, mut expected) = (vec![0; senders.len()], BTreeMap::new());
     let (sink, mut most_held, mut refused) = (receiver.room(LONG), 0, 0);
     let (heap_at_start, mut most_growth) = (heap::held(), 0);

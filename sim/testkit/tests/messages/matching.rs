@@ -242,10 +242,10 @@ impl Run<'_> {
         let messenger = &self.receiver.messenger;
         match step {
             Step::Send { sender, tag, length, has_data } => {
-                self.send(sender, tag, length, has_data)
+                self.send(sender, tag, length, has_data);
             }
             Step::Flood { sender, tag } => {
-                (0..140).for_each(|it| self.send(sender, tag, it % 4, true))
+                (0..140).for_each(|it| self.send(sender, tag, it % 4, true));
             }
             Step::Receive { filter, room, min_free } => self.receive(filter, room, min_free),
             Step::Probe(filter) => {
@@ -372,9 +372,12 @@ fn check(cases: u32, open: impl Fn(u64) -> [Domain; 1 + SENDERS]) {
     let outcome = TestRunner::new(config).run(&(any::<u64>(), steps()), |(seed, steps)| {
         let options = MessengerOptions::default().depth(8192);
         let [receiver, senders @ ..] = &open(seed).map(|domain| Party::new(domain, &options));
-        let (lists, receives, sent, unsettled, completions) = Default::default();
-        let mut run = Run { receiver, senders, lists, receives, sent, unsettled, completions };
-        steps.into_iter().for_each(|step| run.step(step));
+        let (lists, buffers, sent, unsettled, completions) = Default::default();
+        let mut run =
+            Run { receiver, senders, lists, receives: buffers, sent, unsettled, completions };
+        for step in steps {
+            run.step(step);
+        }
         run.finish();
         Ok(())
     });
