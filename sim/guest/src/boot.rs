@@ -17,6 +17,10 @@ use crate::packages::QEMU;
 /// QEMU's teaching device, which stands for anything that is not a Cassini.
 pub(crate) const OTHER_DEVICE: &str = "0000:00:05.0";
 
+/// On a loaded host the kernel would find the timer too slow, and panic.
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 quiet panic=-1 intel_iommu=on cryptomgr.notests no_timer_check";
+
 /// Gives the lines of the guest's console, which are also printed and given to `watch` as they come.
 pub(crate) fn run(
     kernel: &Path,
@@ -30,7 +34,7 @@ pub(crate) fn run(
         .args(["-accel", "tcg", "-cpu", "max", "-smp", "1", "-nodefaults", "-no-reboot"])
         .args(["-display", "none", "-nic", "none", "-serial", "stdio", "-device", "edu,addr=5"])
         .args(devices)
-        .args(["-append", "console=ttyS0 quiet panic=-1 intel_iommu=on cryptomgr.notests"])
+        .args(["-append", KERNEL_ARGUMENTS])
         .args([Path::new("-kernel"), kernel, Path::new("-initrd"), initramfs])
         .stdin(Stdio::null())
         .stdout(Stdio::piped());
