@@ -12,8 +12,6 @@ pub enum Milestone {
     Doorbell,
     /// The NIC has read a command with this user pointer, and made a message of it.
     Command { message: u16, user_pointer: u64 },
-    /// A packet or burst that covers this many bytes has left for a node.
-    Sent { message: u16, to: NodeId, bytes: usize },
     /// The NIC has served a node's packet or burst, and written or read this much host memory.
     Served {
         message: u16,

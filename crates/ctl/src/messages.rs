@@ -93,6 +93,30 @@ pub struct DomainStatistics {
     pub max_size: Option<usize>,
     /// Its live regions.
     pub regions: usize,
+    /// What the hook `stats` has counted, if the domain has it.
+    #[serde(default)]
+    pub operations: Vec<OperationCounts>,
+}
+
+/// A domain's completed operations of one kind.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OperationCounts {
+    /// Their kind.
+    pub operation: String,
+    /// How many there were.
+    pub count: u64,
+    /// How many failed.
+    pub failures: u64,
+    /// What the others moved.
+    pub bytes: u64,
+    /// Half took no longer.
+    pub p50_ns: u64,
+    /// 90% took no longer.
+    pub p90_ns: u64,
+    /// 99% took no longer.
+    pub p99_ns: u64,
+    /// None took longer.
+    pub max_ns: u64,
 }
 
 /// The memory that a process has registered.

@@ -15,11 +15,13 @@ use huygens_driver::{
 use huygens_mr_cache::Cache;
 
 use crate::agent::Agent;
+use crate::collective::GroupBook;
 use crate::control::{Inventory, Process};
 use crate::error::Lift;
 use crate::exposure::RegionPortal;
+use crate::hooks::{HookSettings, Hooks};
 use crate::settings::Settings;
-use crate::{Address, CacheSettings, Error, MonitorChoice};
+use crate::{Address, BuiltinHook, CacheSettings, Error, Hook, MonitorChoice};
 
 /// A domain has its NIC to itself, so any process id would do.
 const PROCESS: ProcessId = ProcessId::ZERO;
@@ -56,6 +58,7 @@ pub struct DomainBuilder {
     peer_timeout: Duration,
     cache: Option<CacheSettings>,
     has_control_socket: bool,
+    hooks: HookSettings,
 }
 
 /// An open NIC, on which regions and endpoints are made. Clones refer to the same one, and can be
@@ -67,6 +70,8 @@ pub struct Domain(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     /// Started when first needed.
     pub(crate) agent: Mutex<Option<Arc<Agent>>>,
+    pub(crate) groups: Mutex<GroupBook>,
+    pub(crate) hooks: Option<Arc<Hooks>>,
     pub(crate) portal: Arc<RegionPortal>,
     pub(crate) cache: Cache<Mapping>,
     /// Kept only for the control socket.
@@ -134,6 +139,18 @@ impl DomainBuilder {
         Self { has_control_socket: is_wanted, ..self }
     }
 
+    /// Adds a hook, behind those added so far.
+    pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.hooks.own.push(Arc::new(hook));
+        self
+    }
+
+    /// Adds one of the library's hooks, as `HUYGENS_HOOKS` does. They stand behind the caller's.
+    pub fn builtin_hook(mut self, hook: BuiltinHook) -> Self {
+        self.hooks.add(hook);
+        self
+    }
+
     /// Opens the device, and resets and initialises it.
     ///
     /// # Errors
@@ -145,10 +162,11 @@ impl DomainBuilder {
         let process = Process::get(&settings);
         let has_control_socket = settings.has_control_socket.unwrap_or(self.has_control_socket);
         let cache = Some(self.cache.clone().unwrap_or(settings.cache));
+        let hooks = self.hooks.clone().with_environment()?;
         let chip =
             if self.translation == Translation::Ats { Chip::Cassini2 } else { Chip::Cassini1 };
         let bus = device.open_simulating(chip, self.fabric.as_deref()).lift()?;
-        let domain = Self { cache, has_control_socket, ..self.clone() }.open_on(bus)?;
+        let domain = Self { cache, has_control_socket, hooks, ..self.clone() }.open_on(bus)?;
         process.enrol(&domain);
         if has_control_socket {
             process.open_socket();
@@ -185,12 +203,14 @@ impl DomainBuilder {
         let uncached = || CacheSettings::with_monitor(MonitorChoice::Disabled);
         Ok(Domain(Arc::new(Shared {
             cache: Cache::new(self.cache.clone().unwrap_or_else(uncached)),
+            hooks: self.hooks.build(&bus, node)?,
             inventory: self.has_control_socket.then(|| Inventory::new(bus.fork_guard.clone())),
             context: group.create_context(&translation).lift()?,
             profile: group.create_profile(network).lift()?,
             portal: RegionPortal::open(&group, network, PROCESS)?,
             address: Address { node, process: PROCESS, incarnation: bus.scheduler.random(), route },
             agent: Mutex::new(None),
+            groups: Mutex::default(),
             group,
             network,
             peer_timeout,
@@ -220,6 +240,7 @@ impl Domain {
             peer_timeout: Duration::from_secs(10),
             cache: None,
             has_control_socket: false,
+            hooks: HookSettings::default(),
         }
     }
 
@@ -256,7 +277,7 @@ impl Domain {
         telemetry::ALL.iter().map(read).collect()
     }
 
-    /// The bugs in this program that the device `sim:strict` has found so far, oldest first. Each
+    /// The bugs in this program that the device `sim:strict` or the hook `check` has found so far, oldest first. Each
     /// has also gone to stderr, and to the file that `HUYGENS_FINDINGS` names.
     ///
     /// # Errors

@@ -158,6 +158,7 @@ impl Classify for BusError {
             Self::OutOfMemory { .. }
             | Self::OutOfBusAddresses { .. }
             | Self::LockedMemoryLimit { .. }
+            | Self::SwitchFull { .. }
             | Self::MappingLimit { .. } => ErrorKind::Exhausted,
             Self::NoTranslationServices
             | Self::Unpinnable { .. }

@@ -21,6 +21,9 @@
 //! A [`Messenger`] sends and receives messages, which the NIC matches by tag and source. A
 //! [`Counter`] counts operations in the NIC, and can set others off.
 //!
+//! A [`Group`] does collectives, in the switch where it can. [`Domain::support`] says what is native
+//! and what the library fills in, and a [`Hook`] sees every operation.
+//!
 //! After a `fork`, the child's inherited objects return [`ErrorKind::Forked`], and dropping them
 //! does nothing to the parent. The child can open a domain of its own.
 
@@ -29,6 +32,7 @@ mod address;
 mod agent;
 mod atomic;
 mod cache;
+mod collective;
 mod control;
 mod counter;
 mod descriptor;
@@ -37,6 +41,7 @@ mod domain;
 mod endpoint;
 mod error;
 mod exposure;
+mod hooks;
 pub mod log;
 mod messenger;
 mod operation;
@@ -46,17 +51,24 @@ mod region;
 mod registration;
 mod remote;
 mod settings;
+mod support;
 mod topology;
+mod vectored;
 
 pub use access::Access;
 pub use address::Address;
 pub use atomic::{Atomic, AtomicValue, Comparison, Complex};
+pub use collective::{
+    Collective, CollectiveCompletion, CollectiveId, ElementType, Elements, Group, JoinOptions,
+    Joining, Members, Offloading, Rank, Reduction,
+};
 pub use counter::{Count, Counter};
 pub use descriptor::{RegionDescriptor, RemoteKey};
 pub use digest::{Algorithm, Digest, Hasher};
 pub use domain::{Domain, DomainBuilder, Translation};
 pub use endpoint::{Completion, Endpoint, OperationId};
 pub use error::{Error, ErrorKind, Limit};
+pub use hooks::{BuiltinHook, Call, Hook, OperationStatistics, Outcome, QueueId};
 pub use huygens_bus::Platform;
 pub use huygens_bus::{Finding, FindingKind};
 pub use huygens_cassini::{Chip, NodeId, ReturnCode};
@@ -74,4 +86,5 @@ pub use persistent::PersistentMemory;
 pub use region::{Region, Slice};
 pub use registration::Registration;
 pub use remote::{RemotePlace, RemoteRange, RemoteRegion};
+pub use support::{OperationKind, Support};
 pub use topology::Topology;

@@ -2,9 +2,10 @@
 
 use crate::atomic::RawAtomic;
 use crate::region::Span;
+use crate::vectored::Vectors;
 use crate::{
-    Access, Algorithm, Atomic, AtomicValue, Comparison, Counter, Digest, RemotePlace, RemoteRange,
-    RemoteRegion, Slice,
+    Access, Algorithm, Atomic, AtomicValue, Comparison, Counter, Digest, OperationKind,
+    RemotePlace, RemoteRange, RemoteRegion, Slice,
 };
 
 /// One operation on a peer's region, for [`Endpoint::post`](crate::Endpoint::post).
@@ -53,6 +54,9 @@ pub(crate) enum Work<'memory> {
     Digest(Span, Algorithm),
     Verify(Span, Digest),
     Chain(&'memory [Operation<'memory>]),
+    PutVectored(Vectors<'memory>),
+    GetVectored(Vectors<'memory>),
+    Batch(&'memory [Operation<'memory>]),
 }
 
 /// What an operation is, as far as rights and error messages care.
@@ -70,7 +74,7 @@ pub(crate) enum Verb {
 
 impl<'memory> Operation<'memory> {
     #[inline]
-    fn new(work: Work<'memory>, place: RemotePlace<'memory>) -> Self {
+    pub(crate) fn new(work: Work<'memory>, place: RemotePlace<'memory>) -> Self {
         Self {
             work,
             place,
@@ -228,6 +232,29 @@ impl<'memory> Operation<'memory> {
         Self { context, ..self }
     }
 
+    pub(crate) fn kind(&self) -> OperationKind {
+        match self.work {
+            Work::Put(_) => OperationKind::Put,
+            Work::Get(_) => OperationKind::Get,
+            Work::Inject(_) => OperationKind::Inject,
+            Work::Atomic(_) => OperationKind::Atomic,
+            Work::FetchAtomic(_) => OperationKind::FetchAtomic,
+            Work::AtomicWrite(_) => OperationKind::AtomicWrite,
+            Work::Flush(_) if self.level == Level::Commit => OperationKind::Persist,
+            Work::Flush(_) => OperationKind::Flush,
+            Work::Digest(..) | Work::Verify(..) => OperationKind::Verify,
+            Work::Chain(_) => OperationKind::Chain,
+            Work::PutVectored(_) => OperationKind::PutVectored,
+            Work::GetVectored(_) => OperationKind::GetVectored,
+            Work::Batch(_) => OperationKind::Batch,
+        }
+    }
+
+    /// The local bytes that the NIC reads after it has been posted.
+    pub(crate) fn source(&self) -> Option<Slice<'memory>> {
+        if let Work::Put(source) = self.work { Some(source) } else { None }
+    }
+
     /// The remote bytes that it concerns, if it moves `length` of them.
     #[inline]
     pub(crate) fn span(&self, length: u64) -> Span {
@@ -240,14 +267,14 @@ impl<'memory> Operation<'memory> {
     #[inline]
     pub(crate) fn verb(&self) -> Verb {
         match self.work {
-            Work::Put(_) | Work::Inject(_) => Verb::Put,
-            Work::Get(_) => Verb::Get,
+            Work::Put(_) | Work::Inject(_) | Work::PutVectored(_) => Verb::Put,
+            Work::Get(_) | Work::GetVectored(_) => Verb::Get,
             Work::Atomic(_) | Work::AtomicWrite(_) => Verb::Atomic,
             Work::FetchAtomic(_) => Verb::FetchAtomic,
             Work::Flush(_) if self.level == Level::Commit => Verb::Persist,
             Work::Flush(_) => Verb::Flush,
             Work::Digest(..) | Work::Verify(..) => Verb::Verify,
-            Work::Chain(_) => Verb::Chain,
+            Work::Chain(_) | Work::Batch(_) => Verb::Chain,
         }
     }
 }

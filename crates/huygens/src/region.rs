@@ -65,6 +65,11 @@ impl Span {
         Self { start, end }
     }
 
+    /// Zero if it ends before it starts.
+    pub(crate) fn length(self) -> u64 {
+        self.end.saturating_sub(self.start)
+    }
+
     pub(crate) fn covers(self, other: Self) -> bool {
         self.start <= other.start && other.end <= self.end
     }
@@ -234,6 +239,10 @@ impl<'region> From<&'region Region> for Slice<'region> {
 }
 
 impl<'region> Slice<'region> {
+    pub(crate) fn parts(self) -> (&'region Region, Span) {
+        (self.region, self.span)
+    }
+
     /// Fails unless the NIC may write it.
     #[inline]
     pub(crate) fn check_writable(self) -> Result<(), Error> {

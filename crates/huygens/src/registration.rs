@@ -42,6 +42,7 @@ pub struct Registration {
     name: Cow<'static, str>,
     caller: Option<String>,
     is_relaxed: bool,
+    is_internal: bool,
     counter: Option<crate::Counter>,
     /// What the memory is part of, if it is persistent.
     pub(crate) storage: Option<PersistentMemory>,
@@ -89,8 +90,15 @@ impl Registration {
         Self { caller: Some(caller.into()), ..self }
     }
 
+    /// Makes it the library's own, which may have any key, and which hooks do not see.
+    pub(crate) fn internal(self) -> Self {
+        Self { is_internal: true, ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
-        if let Some(RemoteKey(key)) = self.key.filter(|key| !key.can_be_chosen()) {
+        if let Some(RemoteKey(key)) =
+            self.key.filter(|key| !key.can_be_chosen() && !self.is_internal)
+        {
             return Err(Error::invalid(format_args!(
                 "key {key:#x} is too large; choose one of at most {:#x}",
                 RemoteKey::MAX_CHOSEN.0
@@ -228,7 +236,11 @@ impl Domain {
         let exposure = (!access.is_empty())
             .then(|| self.0.portal.expose(&placement, &descriptor, service, counter))
             .transpose()?;
-        Ok(Region::new(self, placement, descriptor, exposure, how.dma_access()))
+        let region = Region::new(self, placement, descriptor, exposure, how.dma_access());
+        if !how.is_internal {
+            self.report_region(&region);
+        }
+        Ok(region)
     }
 }
 

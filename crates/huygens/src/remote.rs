@@ -18,7 +18,7 @@ pub struct RemoteRegion {
     pub(crate) reads: Destination,
     process: ProcessId,
     pub(crate) match_bits: u64,
-    base: u64,
+    pub(crate) base: u64,
     pub(crate) length: u64,
     pub(crate) access: Access,
     pub(crate) traits: Traits,

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
 use huygens::{
-    Access, Atomic, Domain, DomainBuilder, ErrorKind, Operation, RegionDescriptor, ReturnCode,
+    Access, Address, Atomic, Domain, DomainBuilder, ErrorKind, JoinOptions, Members, Offloading,
+    Operation, Reduction, RegionDescriptor, ReturnCode,
 };
 use libtest_mimic::{Arguments, Trial};
 use nix::sys::signal::{Signal, kill};
@@ -48,6 +49,7 @@ fn main() {
         trial!(a_killed_peer_fails_its_operations_and_leaves_nothing_behind),
         trial!(a_peers_death_is_noticed_while_its_child_lives),
         trial!(a_stopped_peer_fails_its_operations_and_is_reachable_afterwards),
+        trial!(processes_reduce_in_the_switch_until_one_is_killed),
         trial!(opening_and_closing_leaves_nothing_behind),
         trial!(another_user_cannot_join).with_ignored_flag(!can_change_user),
     ];
@@ -310,4 +312,42 @@ fn another_user_cannot_join(settings: &DomainBuilder) {
         .assert_succeeds();
     }
     assert_eq!(region.load_u64(0).unwrap(), 0);
+}
+
+fn processes_reduce_in_the_switch_until_one_is_killed(settings: &DomainBuilder) {
+    const MEMBERS: u64 = 4;
+    let settings = settings.clone().peer_timeout(SHORT_TIMEOUT);
+    let member = |socket: &mut UnixStream| {
+        let domain = settings.open().unwrap();
+        writeln!(socket, "{}", hex::encode(domain.address().to_bytes())).unwrap();
+        let line = BufReader::new(&*socket).lines().next().unwrap().unwrap();
+        let address = |text| Address::from_bytes(&hex::decode(text).unwrap()).unwrap();
+        let members = Members::new(line.split(' ').map(address)).unwrap();
+        let options = JoinOptions::default().offloading(Offloading::Required);
+        let mut group = domain.join(&members, options).unwrap();
+        let rank = group.rank().0 as u64;
+        let error = (0..).find_map(|round| {
+            if round == 100 {
+                writeln!(socket, "done").unwrap();
+            } else if round == 10 + rank {
+                // The switch gives up on this member, and the root has to finish the sum.
+                thread::sleep(Duration::from_millis(30));
+            }
+            let mut value = [round + rank];
+            let outcome = group.allreduce(&mut value, Reduction::Sum);
+            outcome.inspect(|()| assert_eq!(value, [MEMBERS * round + 6])).err()
+        });
+        assert_eq!(error.unwrap().kind(), ErrorKind::Unreachable);
+    };
+    let mut children = (0..MEMBERS).map(|_| Child::fork(member)).collect::<Vec<_>>();
+    let addresses =
+        children.iter_mut().map(|it| it.read_line().trim().to_owned()).collect::<Vec<_>>();
+    for child in &mut children {
+        writeln!(child.socket.get_mut(), "{}", addresses.join(" ")).unwrap();
+    }
+    for child in &mut children {
+        assert_eq!(child.read_line(), "done\n");
+    }
+    children.remove(2).signal(Signal::SIGKILL);
+    children.into_iter().for_each(Child::assert_succeeds);
 }

@@ -7,6 +7,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use huygens_cassini::NodeId;
+
 use crate::{BusError, Memory, lock};
 
 /// A program that has made this many gains nothing from more, and must not fill a disk.
@@ -18,6 +20,10 @@ const MAX_FINDINGS: usize = 256;
 pub enum FindingKind {
     /// The NIC used memory whose pages had been unmapped or replaced since they were registered.
     StaleMapping,
+    /// The source of an operation was changed before that had completed.
+    SourceChanged,
+    /// A read or an atomic write depends on a write that nothing has flushed.
+    UnflushedWrite,
 }
 
 /// A bug in the program that the NIC was working for.
@@ -28,7 +34,7 @@ pub struct Finding {
     pub kind: FindingKind,
     /// The name of the region. It is empty if the region was given none.
     pub region: String,
-    /// Where the region starts in this process.
+    /// Where the region starts in its process.
     pub address: u64,
     /// The size of the region.
     pub bytes: u64,
@@ -63,6 +69,17 @@ impl Finding {
             caller: label.map_or("an unknown caller".into(), |label| label.caller.to_string()),
             detail,
         }
+    }
+
+    /// A finding about a region of the peer `node`, where it starts at `address`.
+    pub fn remote(
+        kind: FindingKind,
+        node: NodeId,
+        address: u64,
+        bytes: u64,
+        detail: String,
+    ) -> Self {
+        Self { kind, region: String::new(), address, bytes, caller: format!("node {node}"), detail }
     }
 }
 
@@ -143,6 +160,8 @@ impl fmt::Display for FindingKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::StaleMapping => "stale-mapping",
+            Self::SourceChanged => "source-changed",
+            Self::UnflushedWrite => "unflushed-write",
         })
     }
 }

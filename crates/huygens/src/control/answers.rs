@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use huygens_ctl::{
-    CacheEntry, DomainRegions, DomainStatistics, Event, Regions, Reply, Request, Statistics,
-    TrimAction, TrimStatus, Usage,
+    CacheEntry, DomainRegions, DomainStatistics, Event, OperationCounts, Regions, Reply, Request,
+    Statistics, TrimAction, TrimStatus, Usage,
 };
 use huygens_mr_cache::{Access, heap};
 
 use super::Process;
 use super::inventory::Books;
-use crate::{CacheStatistics, Domain};
+use crate::{CacheStatistics, Domain, OperationStatistics};
 
 impl Process {
     pub(super) fn answer(&self, request: Request) -> Result<Reply, String> {
@@ -88,7 +88,16 @@ fn statistics_of((domain, counters): (&Domain, &CacheStatistics)) -> DomainStati
         max_count: unless_endless(limits.max_count),
         max_size: unless_endless(limits.max_bytes),
         regions: read_books(domain, |books| books.regions.len()),
+        operations: domain.operation_statistics().iter().flatten().map(counts_of).collect(),
     }
+}
+
+fn counts_of(row: &OperationStatistics) -> OperationCounts {
+    let &OperationStatistics { count, failures, bytes, .. } = row;
+    let [p50_ns, p90_ns, p99_ns, max_ns] =
+        [row.median, row.p90, row.p99, row.longest].map(|latency| latency.as_nanos() as u64);
+    let operation = row.kind.name().into();
+    OperationCounts { operation, count, failures, bytes, p50_ns, p90_ns, p99_ns, max_ns }
 }
 
 fn regions_of(domain: &Domain, address: Option<usize>) -> DomainRegions {

@@ -15,7 +15,7 @@ use crate::region::Span;
 use crate::{Access, Error, ErrorKind, Level, Operation, RemoteRegion};
 
 /// The most slots of the command ring that a write takes: padding, and the two of an atomic.
-const RING_SLOTS_PER_WRITE: usize = 3;
+pub(super) const RING_SLOTS_PER_WRITE: usize = 3;
 
 /// A chain that has been checked, and of which nothing has been sent.
 struct Plan<'scratch> {
@@ -121,6 +121,12 @@ impl Endpoint {
                 return Err(Error::invalid(
                     "a chain's puts, injects and atomics must come first, since nothing can hold them back; start another chain",
                 ));
+            }
+            Work::PutVectored(_) | Work::GetVectored(_) | Work::Batch(_) => {
+                return Err(Error::invalid(format_args!(
+                    "a {} cannot be part of a chain; make a step of each of its pieces",
+                    member.kind()
+                )));
             }
             Work::Get(_) | Work::FetchAtomic(_) | Work::Chain(_) => {
                 return Err(Error::invalid(format_args!(

@@ -107,6 +107,11 @@ impl Endpoint {
     /// The next completion that the NIC has reported. Quiet successes are passed over.
     #[inline]
     pub(super) fn take_from_nic(&mut self) -> Result<Option<Completion>, Error> {
+        if self.layer.is_idle() { self.take_plain() } else { self.take_through_layer() }
+    }
+
+    #[inline]
+    pub(super) fn take_plain(&mut self) -> Result<Option<Completion>, Error> {
         while let Some(event) = self.queues.take().lift()? {
             if self.is_armed {
                 self.disarm();

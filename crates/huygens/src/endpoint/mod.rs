@@ -5,6 +5,7 @@ mod chain;
 mod completion;
 mod conversation;
 mod counted;
+mod layer;
 mod post;
 mod sync;
 mod wait;
@@ -18,10 +19,13 @@ use conversation::Conversations;
 use huygens_bus::{DmaAccess, Signal};
 use huygens_driver::rings::{CommandRing, QueuePair};
 use huygens_driver::{EventQueue, EventQueueOptions, Mapping};
+use layer::Layer;
 use post::Prepared;
 use sync::Unsynced;
+pub(crate) use wait::POLL_BEFORE_SLEEPING;
 
 use crate::error::Lift;
+use crate::hooks::Reporter;
 use crate::{Domain, Error};
 
 const DEFAULT_DEPTH: usize = 256;
@@ -53,6 +57,7 @@ pub struct Endpoint {
     /// Room for a chain's writes while the rest of it is checked.
     staged_writes: Vec<Prepared>,
     unsynced: Unsynced,
+    layer: Layer,
     posted: u64,
     bytes_in_flight: u64,
     fetching_atomics_in_flight: usize,
@@ -84,10 +89,15 @@ impl Domain {
                 "an endpoint's depth must be from 1 to {MAX_DEPTH}, not {depth}"
             )));
         }
-        self.with_room(|| self.make_endpoint(depth))
+        self.with_room(|| self.make_endpoint(depth, self.reporter()))
     }
 
-    fn make_endpoint(&self, depth: usize) -> Result<Endpoint, Error> {
+    /// An endpoint for the library's own operations.
+    pub(crate) fn unhooked_endpoint(&self, depth: usize) -> Result<Endpoint, Error> {
+        self.with_room(|| self.make_endpoint(depth, None))
+    }
+
+    fn make_endpoint(&self, depth: usize, reporter: Option<Reporter>) -> Result<Endpoint, Error> {
         let (group, profile) = (&self.0.group, &self.0.profile);
         // One block's worth more for each operation lets acknowledgements be batched.
         let options =
@@ -108,6 +118,7 @@ impl Domain {
             conversations: None,
             staged_writes: Vec::new(),
             unsynced: Unsynced::default(),
+            layer: Layer::new(reporter),
             posted: 0,
             bytes_in_flight: 0,
             fetching_atomics_in_flight: 0,
@@ -140,6 +151,7 @@ impl Endpoint {
     /// While it waits for what needs the target's agent, posting finds the queue full.
     pub fn fence(&mut self) {
         self.must_fence = true;
+        self.layer.reporter.iter().for_each(Reporter::fenced);
     }
 
     /// Takes a completion if one is ready, after lending this thread to the NIC for a moment.
@@ -157,7 +169,7 @@ impl Endpoint {
     }
 
     #[inline]
-    fn take_ready(&mut self) -> Result<Option<Completion>, Error> {
+    pub(crate) fn take_ready(&mut self) -> Result<Option<Completion>, Error> {
         self.ready
             .pop_front()
             .map_or_else(|| self.take_from_nic(), |completion| Ok(Some(completion)))

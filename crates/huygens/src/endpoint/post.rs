@@ -66,6 +66,14 @@ impl Endpoint {
     /// Posts if a slot is free, however many completions wait to be taken.
     #[inline]
     pub(super) fn submit(&mut self, operation: &Operation<'_>) -> Result<OperationId, Error> {
+        if self.layer.reporter.is_some() || operation.is_in_pieces() {
+            return self.submit_through_layer(operation);
+        }
+        self.submit_plain(operation)
+    }
+
+    #[inline]
+    pub(super) fn submit_plain(&mut self, operation: &Operation<'_>) -> Result<OperationId, Error> {
         let slot =
             *self.free_slots.last().filter(|_| !self.is_fenced_off()).ok_or(Error::QUEUE_FULL)?;
         if self.needs_agent(operation) {

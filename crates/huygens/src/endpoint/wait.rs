@@ -11,7 +11,7 @@ use crate::error::Lift;
 use crate::{Error, ErrorKind};
 
 /// About what going to sleep and being woken costs both sides, many times over.
-const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
+pub(crate) const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
 /// Slower than any working fabric, in bytes a second.
 const SLOWEST_TRANSFER: u64 = 1 << 20;
 
@@ -82,6 +82,13 @@ impl Endpoint {
         let has_no_reply = self.conversations.as_ref().is_none_or(|it| it.arm(signal));
         self.is_armed = true;
         Ok(self.queues.events().arm() && has_no_reply)
+    }
+
+    /// Has someone else's `signal` raised by the next event. Returns false if there is one already.
+    pub(crate) fn arm_for(&mut self, signal: &Arc<Signal>) -> Result<bool, Error> {
+        self.event_queue.set_interrupt(InterruptTarget::Raise(Arc::clone(signal))).lift()?;
+        self.is_armed = true;
+        Ok(self.ready.is_empty() && self.queues.events().arm())
     }
 
     /// An armed queue would cost a system call after every acknowledgement.

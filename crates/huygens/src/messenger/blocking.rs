@@ -13,6 +13,8 @@ impl Messenger {
     /// If the send is not valid or fails. After [`ErrorKind::TimedOut`] it is still under way, and
     /// will have a completion. After [`ErrorKind::QueueFull`] there was no room for all of `timeout`.
     pub fn send(&self, outgoing: Outgoing<'_>, timeout: Duration) -> Result<(), Error> {
+        let stage = self.gather(&outgoing)?;
+        let outgoing = outgoing.staged_in(stage.as_ref());
         let (id, left) = self
             .post_patiently(timeout, |engine| engine.post_send(&outgoing, &self.handle.domain))?;
         let completion = self.finish(id, left)?;
@@ -25,6 +27,8 @@ impl Messenger {
     /// If the receive is not valid or fails. [`ErrorKind::Cancelled`] means that no message came
     /// within `timeout`. Others are as for [`Self::send`].
     pub fn receive(&self, incoming: Incoming<'_>, timeout: Duration) -> Result<Envelope, Error> {
+        let stage = self.stage(&incoming)?;
+        let incoming = incoming.staged_in(stage.as_ref());
         if incoming.min_free.is_some() {
             return Err(Error::invalid("a receive for multiple messages cannot block; post it"));
         }

@@ -9,6 +9,7 @@ use huygens_cassini::ReturnCode;
 
 use super::Peer;
 use super::description::Buffer;
+use super::layer::Layer;
 use crate::{Counter, Error, ErrorKind};
 
 /// Names one send or receive among those of its messenger. Later ones compare greater.
@@ -98,6 +99,7 @@ pub(super) struct Completions {
     pub(super) listener: Option<Arc<Signal>>,
     /// Something has happened that a blocking call may be waiting for.
     pub(super) has_news: bool,
+    pub(super) layer: Layer,
     issued: u64,
 }
 
@@ -119,6 +121,7 @@ impl Completions {
         event: MessageEvent,
         result: Result<(), Error>,
     ) {
+        self.layer.note_event(ticket.id, event, result.as_ref().copied(), &mut self.leftovers);
         if let Some(counter) = &ticket.counter
             && (event != MessageEvent::Released || result.is_err())
         {

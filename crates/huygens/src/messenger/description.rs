@@ -16,6 +16,7 @@ use crate::{Counter, Domain, Error, RemotePlace, Slice};
 #[must_use = "a message is not sent until it is posted"]
 pub struct Outgoing<'memory> {
     pub(super) content: Content<'memory>,
+    pub(super) rest: &'memory [Slice<'memory>],
     pub(super) peer: Peer,
     pub(super) tag: Option<u64>,
     pub(super) data: Option<u64>,
@@ -33,7 +34,16 @@ pub(super) enum Content<'memory> {
 
 impl<'memory> Outgoing<'memory> {
     fn of(content: Content<'memory>, peer: Peer) -> Self {
-        Self { content, peer, tag: None, data: None, context: 0, is_quiet: false, counter: None }
+        Self {
+            content,
+            rest: &[],
+            peer,
+            tag: None,
+            data: None,
+            context: 0,
+            is_quiet: false,
+            counter: None,
+        }
     }
 
     /// Sends `source`, of under 4 GiB, which must not change until the send completes. Beyond
@@ -123,6 +133,9 @@ impl Selector {
 #[must_use = "a receive does nothing until it is posted"]
 pub struct Incoming<'memory> {
     pub(super) sink: Slice<'memory>,
+    /// The caller's first part, once `sink` is a region that stands in for them all.
+    pub(super) first: Option<Slice<'memory>>,
+    pub(super) rest: &'memory [Slice<'memory>],
     pub(super) wanted: Wanted,
     pub(super) min_free: Option<usize>,
     pub(super) counter: Option<&'memory Counter>,
@@ -137,7 +150,7 @@ pub(super) enum Wanted {
 
 impl<'memory> Incoming<'memory> {
     fn of(sink: Slice<'memory>, wanted: Wanted) -> Self {
-        Self { sink, wanted, min_free: None, counter: None, context: 0 }
+        Self { sink, first: None, rest: &[], wanted, min_free: None, counter: None, context: 0 }
     }
 
     /// Receives one message into `sink`. One that is too long fills it, and ends the receive with

@@ -149,11 +149,13 @@ impl Engine {
         domain: &Domain,
     ) -> Result<MessageId, Error> {
         self.make_room(|engine| engine.sender.sends.len())?;
+        let passage = self.shop.completions.layer.allow_send(outgoing)?;
         let mut ticket = self.shop.completions.ticket(outgoing.context);
         ticket.is_quiet = outgoing.is_quiet;
         ticket.counter = outgoing.counter.map(|it| it.for_use_in(domain)).transpose()?;
         let id = ticket.id;
         self.sender.post(Send::new(outgoing, ticket, domain)?);
+        self.shop.completions.layer.note_posted(id, passage);
         Ok(id)
     }
 
@@ -163,6 +165,7 @@ impl Engine {
         domain: &Domain,
     ) -> Result<MessageId, Error> {
         self.make_room(|engine| engine.receiver.receives.len())?;
+        let passage = self.shop.completions.layer.allow_receive(incoming, domain)?;
         let mut ticket = self.shop.completions.ticket(incoming.context);
         ticket.counter = incoming.counter.map(|it| it.for_use_in(domain)).transpose()?;
         let receive = Receive::new(incoming, ticket, domain)?;
@@ -175,6 +178,7 @@ impl Engine {
             }
         };
         let id = receive.ticket.id;
+        self.shop.completions.layer.note_posted(id, passage);
         self.receiver.post(receive, claimed);
         Ok(id)
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use huygens_bus::{Chore, InterruptTarget, Job, Scheduler, Signal, lock};
 
-use super::MessengerOptions;
 use super::engine::Engine;
+use super::{MessengerOptions, Port};
 use crate::error::Lift;
 use crate::{Domain, Error, ErrorKind};
 
@@ -49,7 +49,10 @@ impl Handle {
     pub(super) fn open(domain: &Domain, options: &MessengerOptions) -> Result<Self, Error> {
         let cell = Arc::new(Cell::default());
         let weak = Arc::downgrade(&cell);
-        let engine = Engine::open(domain, options, weak.clone())?;
+        let mut engine = Engine::open(domain, options, weak.clone())?;
+        if options.port != Port::COLLECTIVES {
+            engine.shop.completions.layer.reporter = domain.reporter();
+        }
         for station in engine.shop.queues.stations() {
             station.queue.set_interrupt(InterruptTarget::Run(weak.clone())).lift()?;
         }

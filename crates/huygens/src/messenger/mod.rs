@@ -7,6 +7,7 @@ mod engine;
 mod gate;
 mod handle;
 mod lane;
+mod layer;
 mod notices;
 mod peer;
 mod queues;
@@ -164,6 +165,8 @@ impl Messenger {
     /// [`ErrorKind::QueueFull`] is back-pressure: take a completion, and post again. Any other
     /// error means that the send is not valid. Either way nothing has been sent.
     pub fn post_send(&self, outgoing: Outgoing<'_>) -> Result<MessageId, Error> {
+        let stage = self.gather(&outgoing)?;
+        let outgoing = outgoing.staged_in(stage.as_ref());
         self.post(false, |engine| engine.post_send(&outgoing, &self.handle.domain))
     }
 
@@ -172,6 +175,8 @@ impl Messenger {
     /// # Errors
     /// As [`Self::post_send`].
     pub fn post_receive(&self, incoming: Incoming<'_>) -> Result<MessageId, Error> {
+        let stage = self.stage(&incoming)?;
+        let incoming = incoming.staged_in(stage.as_ref());
         self.post(false, |engine| engine.post_receive(&incoming, &self.handle.domain))
     }
 
@@ -260,7 +265,7 @@ impl Messenger {
         Ok(has_completion.is_none())
     }
 
-    fn listener(&self) -> Result<&Arc<Signal>, Error> {
+    pub(crate) fn listener(&self) -> Result<&Arc<Signal>, Error> {
         self.handle.domain.check_process()?;
         if let Some(listener) = self.handle.listener.get() {
             return Ok(listener);

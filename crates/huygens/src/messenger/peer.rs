@@ -13,7 +13,6 @@ pub struct Port(u16);
 
 impl Port {
     /// The library's own, which no caller can name.
-    #[allow(dead_code, reason = "collectives are its only user")]
     pub(crate) const COLLECTIVES: Self = Self(256);
 
     /// The port of this number.

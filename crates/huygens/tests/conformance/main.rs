@@ -7,6 +7,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
 
 mod atomics;
+mod collectives;
 mod counters;
 mod interrupts;
 mod messages;
@@ -35,13 +36,14 @@ macro_rules! cases {
 }
 use cases;
 
-const CASES: [&[Case]; 6] = [
+const CASES: [&[Case]; 7] = [
     messages::CASES,
     counters::CASES,
     registration::CASES,
     transfers::CASES,
     atomics::CASES,
     interrupts::CASES,
+    collectives::CASES,
 ];
 const MODES: [(&str, Translation); 4] = [
     ("page_tables", Translation::PageTables),

@@ -5,11 +5,14 @@
 mod byte_array;
 mod chains;
 mod cluster;
+mod collectives;
 mod competition;
 mod crashtest;
 mod determinism;
 mod endpoints;
 mod failing_device;
+mod fill_in;
+mod hooks;
 mod log;
 mod peer_memory;
 mod persistence;

@@ -1,0 +1,244 @@
+//! A member's end of a multicast tree: the queues through which reduction packets come and go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use huygens_bus::{DmaAccess, InterruptTarget, Signal, Tree};
+use huygens_cassini::command::{
+    InlinePutCommand, InlineStateCommand, ListCommand, SetStateCommand,
+};
+use huygens_cassini::event::{Event, TargetLongEvent};
+use huygens_cassini::reduction::{PACKET_BYTES, Packet, REDUCTIONS_PER_TREE};
+use huygens_cassini::{
+    BufferId, Destination, EventType, MatchId, MulticastAddress, PortalIndex, PortalList,
+    PortalState, ReturnCode, TargetOpcode,
+};
+use huygens_driver::rings::{CommandRing, QueuePair};
+use huygens_driver::{
+    EventQueue, EventQueueOptions, Mapping, Portal, PortalBinding, PortalOptions,
+};
+
+use crate::endpoint::POLL_BEFORE_SLEEPING;
+use crate::error::Lift;
+use crate::{Domain, Error, ErrorKind};
+
+const BUFFERS: usize = 2;
+/// A leaf gets one packet for each reduction, and perhaps repeats. A root may get one from every
+/// leaf, but a switch keeps and combines what finds no room.
+const PACKETS_PER_BUFFER: std::ops::RangeInclusive<usize> = 64..=1024;
+/// Arrivals must not crowd out the answers to our packets.
+const BLOCKS_FOR_ANSWERS: usize = (REDUCTIONS_PER_TREE + 1) * QueuePair::BLOCKS_PER_SUBMISSION;
+/// Padding, a state, and an inline put.
+const SLOTS_PER_PACKET: usize = 4;
+
+#[derive(Debug)]
+pub(super) enum Arrival {
+    Packet(Packet),
+    /// To the packet last sent for this reduction.
+    Answer(usize, ReturnCode),
+}
+
+#[derive(Debug)]
+pub(super) struct TreePort {
+    /// In the order of teardown: unbind, stop the commands, free the entries, and only then unmap.
+    _binding: PortalBinding,
+    queues: QueuePair,
+    target_commands: CommandRing,
+    portal: Portal,
+    buffers: Mapping,
+    buffer_bytes: usize,
+    /// How much of each buffer has been read.
+    taken: [usize; BUFFERS],
+    event_queue: EventQueue,
+    is_armed: bool,
+    graft: Graft,
+}
+
+/// The NIC's place in a tree, until this is dropped.
+#[derive(Debug)]
+struct Graft {
+    address: MulticastAddress,
+    domain: Domain,
+}
+
+impl TreePort {
+    pub(super) fn open(domain: &Domain, tree: Tree) -> Result<Self, Error> {
+        let (shared, group) = (&domain.0, &domain.0.group);
+        let packets = (tree.leaves.len() * tree.reductions)
+            .clamp(*PACKETS_PER_BUFFER.start(), *PACKETS_PER_BUFFER.end());
+        let manager = shared.bus.network.manager().ok_or_else(|| {
+            Error::new(ErrorKind::Exhausted, "this device has no switch that it can ask for a tree")
+        })?;
+        let graft = Graft { address: manager.graft(tree).lift()?, domain: domain.clone() };
+        let mut options = EventQueueOptions::with_blocks(BUFFERS * packets + BLOCKS_FOR_ANSWERS);
+        options.withheld_blocks = BLOCKS_FOR_ANSWERS;
+        let (event_queue, events) = group.create_event_queue(&options).lift()?;
+        let slots = (REDUCTIONS_PER_TREE + 1) * SLOTS_PER_PACKET;
+        let commands = group.create_transmit_queue(slots, &shared.profile, Some(&event_queue));
+        let mut options = PortalOptions::default();
+        (options.checks_space, options.packs_restricted) = (true, true);
+        options.has_long_events = true;
+        let portal = group.create_portal(Some(&event_queue), &options).lift()?;
+        let memory = domain.device().allocate_memory(BUFFERS * packets * PACKET_BYTES).lift()?;
+        let mut this = Self {
+            _binding: portal.bind_tree(shared.network, graft.address, PortalIndex::ZERO).lift()?,
+            queues: QueuePair::new(commands.lift()?, events),
+            target_commands: group.create_target_queue(2 * BUFFERS, Some(&event_queue)).lift()?,
+            portal,
+            buffers: shared.context.map(memory, DmaAccess::ReadWrite).lift()?,
+            buffer_bytes: packets * PACKET_BYTES,
+            taken: [0; BUFFERS],
+            event_queue,
+            is_armed: true,
+            graft,
+        };
+        (0..BUFFERS).try_for_each(|buffer| this.offer(buffer))?;
+        this.enable()?;
+        Ok(this)
+    }
+
+    fn enable(&mut self) -> Result<(), Error> {
+        let enable = SetStateCommand::new()
+            .with_ptlte_index(self.portal.id())
+            .with_ptlte_state(PortalState::ENABLED);
+        self.target_commands.push_set_state(enable).map_err(huygens_driver::Error::from).lift()?;
+        self.target_commands.launch();
+        let domain = &self.graft.domain;
+        let timeout = domain.0.peer_timeout.max(Duration::from_secs(10));
+        match domain.0.bus.scheduler.poll_for(timeout, || self.queues.take().transpose()) {
+            Some(Ok(Event::TargetLong(event))) if event.return_code() == ReturnCode::OK => Ok(()),
+            Some(answer) => Err(Error::new(
+                ErrorKind::Device,
+                format_args!("the NIC would not enable a tree's portal: {:?}", answer.lift()?),
+            )),
+            None => Err(domain.device().explain_timeout("a portal to be enabled", timeout)).lift(),
+        }
+    }
+
+    /// Puts an empty buffer on the list. Handle 0 is left out, as it stands for no entry.
+    fn offer(&mut self, buffer: usize) -> Result<(), Error> {
+        let append = ListCommand::new()
+            .with_opcode(TargetOpcode::APPEND)
+            .with_ptlte_index(self.portal.id())
+            .with_ptl_list(PortalList::PRIORITY)
+            .with_buffer_id(BufferId::wrapping(buffer + 1))
+            .with_lac(self.buffers.context().local_id())
+            .with_start(self.buffers.address().offset((buffer * self.buffer_bytes) as u64))
+            .with_length(self.buffer_bytes as u64)
+            .with_match_id(MatchId::ANY)
+            .with_op_put(true)
+            .with_manage_local(true)
+            .with_no_truncate(true)
+            .with_min_free(PACKET_BYTES as u32)
+            .with_event_link_disable(true)
+            .with_event_unlink_disable(true);
+        self.target_commands.push_list(append).map_err(huygens_driver::Error::from).lift()?;
+        self.target_commands.launch();
+        Ok(())
+    }
+
+    /// A reduction may have one packet unanswered. Says whether there was room.
+    pub(super) fn send(&mut self, reduction: usize, packet: &Packet) -> bool {
+        let tree = self.graft.address.with_reduction_id(reduction as u8);
+        let destination = Destination::multicast(tree, PortalIndex::ZERO);
+        let state = InlineStateCommand::new()
+            .with_restricted(true)
+            .with_reduction(true)
+            .with_event_send_disable(true)
+            .with_index_ext(destination.index_extension)
+            .with_eq(self.event_queue.id())
+            .with_user_ptr(reduction as u64);
+        let put = InlinePutCommand::new().with_dfa(destination.address);
+        let pushed = self.queues.submit(|ring| {
+            ring.push_inline_state(state)?;
+            ring.push_inline_put(put, &packet.to_bytes())
+        });
+        pushed.is_ok()
+    }
+
+    pub(super) fn take(&mut self) -> Result<Option<Arrival>, Error> {
+        while let Some(event) = self.queues.take().lift()? {
+            if std::mem::take(&mut self.is_armed) {
+                self.queues.events().disarm();
+            }
+            let arrival = match (event.initiator(), &event) {
+                (Some(answer), _) if answer.event_type() == EventType::ACK => {
+                    Some(Arrival::Answer(answer.user_ptr() as usize, answer.return_code()))
+                }
+                (_, Event::TargetLong(put)) if put.event_type() == EventType::PUT => {
+                    self.read(put)?.map(Arrival::Packet)
+                }
+                _ => None,
+            };
+            if arrival.is_some() {
+                return Ok(arrival);
+            }
+        }
+        // The NIC refuses packets while it thinks that their events have no room.
+        if self.queues.events().unacknowledged() >= BLOCKS_FOR_ANSWERS {
+            self.queues.events().acknowledge();
+        }
+        Ok(None)
+    }
+
+    /// Copies out the packet that `put` announces, and frees its room.
+    fn read(&mut self, put: &TargetLongEvent) -> Result<Option<Packet>, Error> {
+        let Some(buffer) = put.buffer_id().index().checked_sub(1).filter(|&it| it < BUFFERS) else {
+            return Ok(None);
+        };
+        let offset = put.start().0.wrapping_sub(self.buffers.address().0) as usize;
+        let is_sound = put.return_code() == ReturnCode::OK && put.mlength() == PACKET_BYTES as u32;
+        let place = self.buffers.memory().bytes(offset, PACKET_BYTES).filter(|_| is_sound);
+        let packet = place.map(|place| {
+            let mut bytes = [0; PACKET_BYTES];
+            place.copy_to(&mut bytes);
+            Packet::from_bytes(&bytes)
+        });
+        self.taken[buffer] += put.mlength() as usize;
+        if self.taken[buffer] + PACKET_BYTES > self.buffer_bytes {
+            self.taken[buffer] = 0;
+            self.offer(buffer)?;
+        }
+        Ok(packet)
+    }
+
+    /// Has `signal` raised by the next event. Returns false if there is one already.
+    pub(super) fn arm(&mut self, signal: &Arc<Signal>) -> Result<bool, Error> {
+        self.event_queue.set_interrupt(InterruptTarget::Raise(Arc::clone(signal))).lift()?;
+        self.is_armed = true;
+        Ok(self.queues.events().arm())
+    }
+}
+
+/// A packet that the NIC has yet to send, or to send again, needs the tree.
+impl Drop for TreePort {
+    fn drop(&mut self) {
+        let domain = self.graft.domain.clone();
+        let (scheduler, mut signal) = (&domain.0.bus.scheduler, None);
+        let deadline = scheduler.now() + 2 * domain.0.peer_timeout;
+        while domain.check_process().is_ok() && scheduler.now() < deadline {
+            let is_answered = || {
+                while let Ok(Some(_)) = self.queues.take() {}
+                (self.queues.outstanding() == 0).then_some(())
+            };
+            if scheduler.poll_for(POLL_BEFORE_SLEEPING, is_answered).is_some() {
+                return;
+            }
+            // With no descriptor or interrupt to be had, polling on still works.
+            if let Ok(signal) = signal.get_or_insert_with(|| Signal::new().map(Arc::new)) {
+                signal.take();
+                if self.arm(signal).unwrap_or(false) {
+                    scheduler.sleep(signal, deadline);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Graft {
+    fn drop(&mut self) {
+        if let Some(manager) = self.domain.0.bus.network.manager() {
+            manager.prune(self.address);
+        }
+    }
+}
