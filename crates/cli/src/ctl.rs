@@ -1,7 +1,11 @@
 //! `huygens ctl`: talks to a running process.
 
+use std::time::Duration;
+
 use clap::{Subcommand, ValueEnum};
-use huygens_ctl::{DomainRegions, Regions, Request, Statistics, TrimAction, TrimStatus, Usage};
+use huygens_ctl::{
+    DomainRegions, OperationCounts, Regions, Request, Statistics, TrimAction, TrimStatus, Usage,
+};
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -127,8 +131,18 @@ fn describe_statistics(statistics: &Statistics) -> Vec<String> {
             row("    cached", format!("{}{max_size}", human(domain.cached_bytes))),
             row("    regions", domain.regions),
         ]);
+        lines.extend(domain.operations.iter().map(describe_operations));
     }
     lines
+}
+
+fn describe_operations(counts: &OperationCounts) -> String {
+    let OperationCounts { operation, count, failures, bytes, .. } = counts;
+    let [p50, p90, p99, max] =
+        [counts.p50_ns, counts.p90_ns, counts.p99_ns, counts.max_ns].map(Duration::from_nanos);
+    let totals = format!("{count}, {failures} failed, {}", HumanBytes(*bytes));
+    let latencies = format!("p50 {p50:.1?}, p90 {p90:.1?}, p99 {p99:.1?}, max {max:.1?}");
+    row(&format!("    {} ", operation.escape_debug()), format!("{totals}; {latencies}"))
 }
 
 fn describe_regions(domain: &DomainRegions) -> Vec<String> {

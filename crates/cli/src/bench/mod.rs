@@ -1,10 +1,14 @@
 //! `huygens bench`: measures through the library, the driver's rings and the NIC.
 
+#[cfg(feature = "sim")]
+mod allreduce;
 mod append;
 mod footprint;
 mod mr_cache;
 mod rma;
 mod sampling;
+
+use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::ValueEnum;
@@ -29,6 +33,12 @@ pub(crate) struct Arguments {
     /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, 1MiB for write-bw, 4k for append]
     #[arg(long, value_name = "N", value_parser = input::size)]
     size: Option<usize>,
+    /// For allreduce: the nodes in the largest group [default: 64]
+    #[arg(long, value_name = "N")]
+    nodes: Option<usize>,
+    /// For allreduce: draws the times to this file
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
     #[command(flatten)]
     side: Side,
     #[command(flatten)]
@@ -57,6 +67,9 @@ enum Measure {
     MrCache,
     /// An append to a log in a file under TMPDIR, beside the same writes and syncs done locally
     Append,
+    /// An allreduce in the seeded cluster's virtual time, offloaded and in software
+    #[cfg(feature = "sim")]
+    Allreduce,
 }
 
 #[derive(Debug, clap::Args)]
@@ -71,6 +84,8 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         measure.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
     let size = match (measure, arguments.size) {
         (Measure::Append, size) => Some(size.unwrap_or(append::DEFAULT_SIZE)),
+        #[cfg(feature = "sim")]
+        (Measure::Allreduce, _) => None,
         (Measure::WriteBw, None) => Some(1 << 20),
         (Measure::WriteLat | Measure::ReadLat | Measure::WriteRate | Measure::AtomicLat, None)
         | (Measure::AtomicLat, Some(8)) => Some(8),
@@ -90,7 +105,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     };
     let Side { listen, peer } = &arguments.side;
     if size.is_none() && (*listen || peer.is_some()) {
-        return Err(bad_input!("{name} uses one NIC; leave --listen and --peer out").into());
+        return Err(bad_input!("{name} runs in one process; leave --listen and --peer out").into());
     }
     if measure == Measure::Append && (*listen || peer.is_some()) {
         return Err(
@@ -99,6 +114,9 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     }
     if measure != Measure::MrCache && arguments.cache.are_given() {
         return Err(bad_input!("--entries and --monitor are for mr-cache; leave them out").into());
+    }
+    if name != "allreduce" && (arguments.nodes.is_some() || arguments.plot.is_some()) {
+        return Err(bad_input!("--nodes and --plot are for allreduce; leave them out").into());
     }
     let bytes = size.unwrap_or_default();
     let role = format!("bench {name} --size {bytes}");
@@ -119,6 +137,11 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         Measure::OpenTime => (footprint::open_milliseconds(common)?, "ms"),
         Measure::OpenMemory => (footprint::open_kibibytes(common)?, "KiB"),
         Measure::IdleCpu => (footprint::idle_percent(common)?, "%"),
+        #[cfg(feature = "sim")]
+        Measure::Allreduce => {
+            let Arguments { size, nodes, plot, .. } = arguments;
+            return allreduce::run(common, *size, *nodes, plot.as_deref());
+        }
         Measure::Append => return append::run(common, bytes),
         Measure::MrCache => return mr_cache::run(common, &arguments.cache),
     };

@@ -38,6 +38,9 @@ fn impossible_requests_are_refused() {
         (&["write-bw", "--size", "0"], "from 1 byte to 1 GiB"),
         (&["write-bw", "--size", "2g"], "from 1 byte to 1 GiB"),
         (&["write-bw", "--size", "big"], "4096, 4k or 1MiB"),
+        (&["allreduce", "--nodes", "1"], "from 2 to 4096"),
+        (&["allreduce", "--size", "12"], "a multiple of 8"),
+        (&["write-lat", "--nodes", "4"], "are for allreduce"),
         (&["atomic-lat", "--size", "16"], "leave --size out"),
         (&["mr-cache", "--entries", "0"], "--entries must be from 1"),
         (&["mr-cache", "--monitor", "memhook"], "the nearest is memhooks"),
@@ -53,4 +56,18 @@ fn an_append_is_measured_beside_local_writes() {
     let [median, local, ratio] =
         ["median", "local_median", "ratio"].map(|it| result[it].as_f64().unwrap());
     assert!(local > 0.0 && (ratio - median / local).abs() < 1e-6, "{result}");
+}
+
+#[test]
+fn allreduce_plots_offloaded_against_software_and_repeats_exactly() {
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("plot.svg");
+    let arguments = ["bench", "allreduce", "--nodes", "24", "--plot", plot.to_str().unwrap()];
+    let result = json(&arguments);
+    assert_eq!(result, json(&arguments));
+    let sizes = result["points"].as_array().unwrap().iter().map(|point| &point["nodes"]);
+    assert_eq!(sizes.collect::<Vec<_>>(), [2, 4, 8, 16, 24]);
+    assert!(result["median"].as_f64().unwrap() < result["software_median"].as_f64().unwrap());
+    let svg = std::fs::read_to_string(plot).unwrap();
+    assert!(svg.starts_with("<svg") && svg.contains("offloaded") && svg.contains("software"));
 }
