@@ -17,7 +17,8 @@ const MAX_NODES: usize = 4096;
 const ELEMENT_BYTES: usize = size_of::<u64>();
 /// The first rounds find the members out of step, and the tree not armed.
 const WARM_UP_ROUNDS: usize = 2;
-const ROUNDS: usize = 9;
+/// Virtual times vary little, and each round of 1024 nodes in software is 10,240 messages.
+const ROUNDS: usize = 3;
 const SEED: u64 = 1;
 
 /// The median time of an allreduce in a group of some size, in virtual microseconds.
@@ -116,7 +117,9 @@ fn time_group(nodes: &[Node], elements: usize) -> anyhow::Result<[f64; 2]> {
 
 /// One member's program. Gives the time at which it finished each round, offloaded ones first.
 fn take_part(node: &Node, members: &Members, elements: usize) -> anyhow::Result<Vec<Duration>> {
-    let join = |offloading| node.join(members, JoinOptions::default().offloading(offloading));
+    // With no more buffer than one round needs, the first round arms all of it.
+    let options = JoinOptions::default().switch_bytes(elements * ELEMENT_BYTES);
+    let join = |offloading| node.join(members, options.offloading(offloading));
     let mut groups = [join(Offloading::Required)?, join(Offloading::Never)?];
     let (size, mut ends) = (members.addresses().len() as u64, Vec::new());
     for group in &mut groups {

@@ -14,12 +14,15 @@ use super::{BOTH_WAYS, Job};
 const NODES: usize = 17;
 
 /// Posts on all groups before it waits on any. Returns how many of them offloaded it.
-fn check<T: Element>(groups: &mut [Group], case: Case) -> usize {
+fn check<T: Element>(groups: &mut [Group], case: Case, skips_fill_in: bool) -> usize {
     let (mut posted, mut offloaded) = (Vec::new(), 0);
     for group in groups {
         let case = Case { members: group.members().addresses().len(), ..case };
         let support =
             group.support(case.kind, case.reduction, ElementType::of::<T>(), case.input_count());
+        if skips_fill_in && support == Support::FilledIn && group.switch_bytes() > 0 {
+            continue;
+        }
         let (expected, outcome) =
             (case.expected::<T>(group.rank()), group.post(&case.collective::<T>(group.rank())));
         assert_eq!(support == Support::Absent, expected.is_none(), "{case:?}");
@@ -80,7 +83,9 @@ fn offloaded_and_software_agree_for_all_operations_types_and_sizes_in_overlappin
                 checks.into_iter().flat_map(|check| Case::kinds().map(move |it| (check, it)));
             let offloaded = cases.zip(size as u64..).map(|((check, (kind, reduction)), seed)| {
                 let count = 1 + seed as usize % 7;
-                check(&mut groups, Case { kind, reduction, members: 0, count, seed })
+                // What a group with a tree fills in, its twin without one does too. A sample will do.
+                let skips_fill_in = !seed.is_multiple_of(11);
+                check(&mut groups, Case { kind, reduction, members: 0, count, seed }, skips_fill_in)
             });
             let offloaded: usize = offloaded.sum();
             for group in groups {
@@ -101,7 +106,7 @@ fn sizes_on_both_sides_of_each_change_of_method_agree_too() {
             let sums = Case::kinds().filter(|(_, it)| it.is_none_or(|it| it == Reduction::Sum));
             for ((kind, reduction), seed) in sums.zip(0..) {
                 for count in [4, 5, 32, 33, 512 * nodes - 1, 512 * nodes + 3] {
-                    check::<u64>(groups, Case { kind, reduction, members: 0, count, seed });
+                    check::<u64>(groups, Case { kind, reduction, members: 0, count, seed }, false);
                 }
             }
             let mut nothing = [0_u8; 0];
