@@ -36,10 +36,9 @@ const SURVIVAL_CHANCES: [f64; 5] = [0.0, 0.1, 0.5, 0.9, 0.99];
 /// One host's storage, which outlasts its processes and its power. Clones refer to the same one.
 ///
 /// Making a file is a single step here, as the seam promises that it is.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Storage(Arc<Mutex<State>>);
 
-#[derive(Debug)]
 struct State {
     platform: Platform,
     files: Vec<Contents>,
@@ -158,6 +157,13 @@ impl Storage {
 
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.0)
+    }
+}
+
+/// Every handle of a node leads here, and printing one should not print its files.
+impl Debug for Storage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Storage").finish_non_exhaustive()
     }
 }
 

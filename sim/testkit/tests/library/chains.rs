@@ -85,7 +85,7 @@ fn no_step_that_fails_is_followed_by_the_atomic_write() {
                 rig.endpoint.run(Operation::chain(&remote, &steps)).unwrap_err().kind(),
                 kind
             );
-            assert_eq!(rig.published(), 0, "{steps:?}");
+            assert_eq!(rig.published(), 0, "{kind:?}, in {} steps", steps.len());
         }
         rig.post_append(100);
         assert_eq!((rig.outcome(), rig.published()), (Ok(()), 100));
