@@ -94,7 +94,7 @@ pub(crate) struct Scratch {
     length: NonZeroUsize,
 }
 
-// SAFETY: the pages are only accessed as an atomic, and any thread may unmap them.
+// SAFETY: it hands out only an atomic and a raw pointer, and any thread may unmap the pages.
 unsafe impl Send for Scratch {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Scratch {}
@@ -106,6 +106,17 @@ impl Scratch {
         // SAFETY: the kernel picks an unused address, so nothing is replaced.
         unsafe { mmap_anonymous(None, length, protection, MapFlags::MAP_PRIVATE) }
             .map(|start| Self { start, length })
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> NonNull<c_void> {
+        self.start
+    }
+
+    /// Asks for pages that need fewer TLB entries, which the kernel is free to refuse.
+    pub(crate) fn prefer_huge_pages(&self) {
+        // SAFETY: the pages are ours, and their contents stay as they are.
+        let _ = unsafe { madvise(self.start, self.length.get(), MmapAdvise::MADV_HUGEPAGE) };
     }
 
     pub(crate) fn pages(&self) -> Pages {

@@ -4,11 +4,13 @@
 //! code in here may allocate and free wherever it likes. A hit checks the part of the journal that
 //! has not been applied yet.
 //!
-//! The ledger's lock comes before a shard's. Neither is held while a registration is made or
-//! dropped.
+//! A hit takes no lock. The ledger's lock comes before the table's, and neither is held while a
+//! registration is made or dropped.
 
 mod index;
 mod ledger;
+mod readers;
+mod table;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -20,7 +22,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, mem};
 
-use index::{Index, Key};
+use index::{Index, Key, Record};
 use ledger::{Ledger, Removal};
 
 use crate::monitor::{Monitor, Verdict};
@@ -148,10 +150,9 @@ impl<T> Cache<T> {
         access: Access,
         register: impl Fn(Range<usize>, Access) -> Result<T, E>,
     ) -> Result<Lease<T>, E> {
-        let pages = Pages::covering(&bytes, self.0.page_bytes);
-        match self.0.look_up(pages, access) {
+        match self.0.look_up(bytes.clone(), access) {
             Some((registration, start)) => Ok(Lease { registration, offset: bytes.start - start }),
-            None => self.miss(bytes, pages, access, register),
+            None => self.miss(bytes, access, register),
         }
     }
 
@@ -246,7 +247,6 @@ impl<T> Cache<T> {
     fn miss<E: Refusal>(
         &self,
         bytes: Range<usize>,
-        pages: Pages,
         access: Access,
         register: impl Fn(Range<usize>, Access) -> Result<T, E>,
     ) -> Result<Lease<T>, E> {
@@ -256,7 +256,7 @@ impl<T> Cache<T> {
         let Some(cache) = self.own() else {
             return Ok(Lease { registration: register(bytes, access)?, offset: 0 });
         };
-        let monitor = cache.monitor();
+        let (monitor, pages) = (cache.monitor(), Pages::covering(&bytes, cache.page_bytes));
         // Watching comes before pinning, so that no change can fall between the two.
         let may_keep = !pages.is_empty() && pages.bytes() <= cache.settings.max_bytes;
         let Some((watch, access)) = may_keep.then(|| monitor.watch(pages, access)).flatten() else {
@@ -281,29 +281,43 @@ impl<T> Cache<T> {
 impl<T> Shared<T> {
     /// An entry that can be trusted, and its first address.
     #[inline]
-    fn look_up(&self, pages: Pages, access: Access) -> Option<(Arc<T>, usize)> {
-        if self.birthmark.is_inherited() || pages.is_empty() {
+    fn look_up(&self, bytes: Range<usize>, access: Access) -> Option<(Arc<T>, usize)> {
+        if self.birthmark.is_inherited() {
             return None;
         }
         let monitor = self.started_monitor()?;
         // Read before the search: an entry may be removed after we have found it.
         let applied = self.applied.load(Acquire);
-        let found = self.index.find(pages, access, self.clock.load(Relaxed))?;
-        let mut verdict = monitor.check(found.watch, pages);
-        if verdict == Verdict::Unchanged && monitor.journal().head() != applied {
-            if monitor.journal().has_changed(found.key.pages, applied) {
-                verdict = Verdict::Changed;
-            }
-            self.try_upkeep();
-        }
+        let Record { key, watch, registration } =
+            self.index.find(bytes.clone(), access, self.clock.load(Relaxed))?;
+        let (verdict, head) = monitor.check(watch, || Pages::covering(&bytes, self.page_bytes));
+        (verdict == Verdict::Unchanged && head == applied
+            || self.is_still_true(key.pages, key.access, verdict, applied))
+        .then_some((registration, key.pages.start))
+    }
+
+    /// Judges an entry that its monitor doubts, or that was found while there were changes from
+    /// number `applied` on.
+    #[cold]
+    fn is_still_true(
+        &self,
+        pages: Pages,
+        access: Access,
+        mut verdict: Verdict,
+        applied: u64,
+    ) -> bool {
         if verdict == Verdict::Unchanged {
-            return Some((found.registration, found.key.pages.start));
+            if !self.monitor().journal().has_changed(pages, applied) {
+                self.try_upkeep();
+                return true;
+            }
+            verdict = Verdict::Changed;
         }
         self.rejections.fetch_add(1, Relaxed);
         if verdict == Verdict::Changed {
-            self.upkeep().remove(found.key, Removal::Invalidation);
+            self.upkeep().remove(Key::new(pages, access), Removal::Invalidation);
         }
-        None
+        false
     }
 
     fn monitor(&self) -> &Monitor {

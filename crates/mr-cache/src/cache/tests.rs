@@ -1,6 +1,6 @@
 //! The cache's own rules. The library's tests hold the monitors to real pins.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -205,6 +205,48 @@ fn half_a_million_entries_all_hit_and_the_history_stays_bounded() {
     let Statistics { hits, entries, evictions, .. } = cache.statistics();
     assert_eq!((hits, entries, evictions), (COUNT as u64, COUNT, 1));
     assert_eq!(cache.history().events().count(), History::CAPACITY);
+}
+
+#[test]
+fn hits_stay_right_while_entries_come_and_go_and_the_table_is_rebuilt() {
+    let settings =
+        Settings { max_count: 600, max_bytes: usize::MAX, monitor: MonitorChoice::Blind };
+    let (nic, cache, is_done) =
+        (Nic::new(usize::MAX), Cache::new(settings), AtomicBool::new(false));
+    let gets = AtomicU64::new(0);
+    let get = |number: usize| {
+        let bytes = (1 + number) * page_bytes()..(2 + number + number % 3) * page_bytes();
+        let Lease { registration, offset } = nic.get(&cache, bytes.clone(), Access::Read).unwrap();
+        assert!(
+            registration.bytes.start + offset == bytes.start && bytes.end <= registration.bytes.end
+        );
+        gets.fetch_add(1, Relaxed);
+        registration
+    };
+    let lasting = get(5000);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                for number in (0..8).cycle().take_while(|_| !is_done.load(Relaxed)) {
+                    drop(get(number));
+                    assert_eq!(get(5000).serial, lasting.serial, "a rebuild hides no entry");
+                }
+            });
+        }
+        let changing = scope.spawn(|| {
+            for _ in 0..20 {
+                (0..1000).for_each(|number| drop(get(number)));
+                cache.release_idle();
+            }
+        });
+        let outcome = changing.join();
+        is_done.store(true, Relaxed);
+        outcome.unwrap();
+    });
+    let Statistics { hits, misses, entries, .. } = cache.statistics();
+    assert_eq!((hits + misses, Arc::strong_count(&nic.live) - 1), (gets.load(Relaxed), entries));
+    drop((cache, lasting));
+    assert_eq!(Arc::strong_count(&nic.live), 1);
 }
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, MutexGuard};
 
 use super::Shared;
-use super::index::{Found, Key};
+use super::index::{Key, Record};
 use super::ledger::{Ledger, Removal};
 use crate::lock;
 use crate::monitor::Watch;
@@ -76,7 +76,10 @@ impl<'cache, T> Upkeep<'cache, T> {
         }
         // A hit from now on counts as later than this.
         let now = self.cache.clock.fetch_add(1, Relaxed);
-        self.cache.index.insert(key, watch, registration, now);
+        let record = Record { key, watch, registration: Arc::clone(registration) };
+        if !self.cache.index.insert(&record, now) {
+            return false;
+        }
         self.ledger.add(key, now);
         true
     }
@@ -107,7 +110,7 @@ impl<'cache, T> Upkeep<'cache, T> {
 
     pub(super) fn remove(&mut self, key: Key, removal: Removal) {
         self.ledger.remove(key, removal);
-        if let Some(Found { watch, registration, .. }) = self.cache.index.remove(key) {
+        if let Some(Record { watch, registration, .. }) = self.cache.index.remove(key) {
             self.cache.monitor().unwatch(watch);
             self.removed.push(registration);
         }

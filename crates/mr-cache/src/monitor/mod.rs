@@ -53,6 +53,13 @@ pub(crate) enum Verdict {
     Unknown,
 }
 
+impl Verdict {
+    #[inline]
+    fn of(has_changed: bool) -> Self {
+        if has_changed { Self::Changed } else { Self::Unchanged }
+    }
+}
+
 impl Monitor {
     /// Starts to watch `pages`, if it can. Also returns the access to register them with, which is
     /// all that they allow: a pin for writing is not undone by copy-on-write.
@@ -86,17 +93,21 @@ impl Monitor {
         }
     }
 
-    /// Judges `pages`, which `watch` covers. The caller must look at the journal afterwards.
+    /// Judges `pages`, which `watch` covers, and then reads the journal's head. The caller must
+    /// look at the changes before that.
     #[inline]
-    pub(crate) fn check(&self, watch: Watch, pages: Pages) -> Verdict {
-        let has_changed = match (&self.kind, watch) {
+    pub(crate) fn check(&self, watch: Watch, pages: impl FnOnce() -> Pages) -> (Verdict, u64) {
+        let (verdict, journal) = match (&self.kind, watch) {
+            (Kind::Memhooks(_, hooks), _) => (Verdict::of(hooks.is_bypassed()), &hooks.journal),
             (Kind::Userfaultfd(_, events), Watch::Probed(probe)) => {
-                return events.check(probe, pages);
+                (events.check(probe, pages()), &events.journal)
             }
-            (Kind::Kdreg2(_, module), Watch::Kdreg2(ticket)) => !module.is_watching(ticket),
-            _ => self.is_blinded(),
+            (Kind::Kdreg2(_, module), Watch::Kdreg2(ticket)) => {
+                (Verdict::of(!module.is_watching(ticket)), &module.journal)
+            }
+            _ => (Verdict::Unchanged, self.journal()),
         };
-        if has_changed { Verdict::Changed } else { Verdict::Unchanged }
+        (verdict, journal.head())
     }
 
     #[inline]
@@ -121,7 +132,6 @@ impl Monitor {
     }
 
     /// Whether it has stopped seeing changes, which is for good.
-    #[inline]
     pub(crate) fn is_blinded(&self) -> bool {
         match &self.kind {
             Kind::Userfaultfd(_, events) => events.has_failed(),

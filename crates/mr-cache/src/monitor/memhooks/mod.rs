@@ -66,6 +66,7 @@ impl Memhooks {
     pub(super) fn is_bypassed(&self) -> bool {
         if !self.patches.are_intact() {
             self.note_overwritten();
+            return true;
         }
         self.was_overwritten.load(Relaxed)
     }

@@ -63,7 +63,7 @@ impl Patches {
     /// The other patchers all write a jump at a function's start.
     #[inline]
     pub(super) fn are_intact(&self) -> bool {
-        self.0.iter().all(|(wrapper, word)| wrapper.first_word() == *word)
+        self.0.iter().fold(0, |changed, (wrapper, word)| changed | wrapper.first_word() ^ word) == 0
     }
 
     /// Says who has patched over us.

@@ -137,7 +137,6 @@ impl Userfaultfd {
     }
 
     /// After [`Verdict::Unchanged`], any change to `pages` so far is in the journal.
-    #[inline]
     pub(super) fn check(&self, probe: Probe, pages: Pages) -> Verdict {
         match self.probe(probe, pages) {
             Answer::Registered if self.wait_for_reader() && !self.has_failed() => {
