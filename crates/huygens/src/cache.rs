@@ -109,6 +109,12 @@ impl Domain {
         self.with_room(|| self.0.context.map(memory.clone(), access).lift())
     }
 
+    /// Whether revoking a mapping stops a queued command for good. Under ATS a command names the
+    /// memory's own address, which any other registration of that page makes good again.
+    fn can_lend(&self) -> bool {
+        !self.0.context.shares_addresses()
+    }
+
     /// # Safety
     /// As for [`Memory::from_raw`].
     unsafe fn map_range(
@@ -132,7 +138,7 @@ impl Domain {
 
 impl Endpoint {
     /// Like [`Self::put`], from memory that is not a region. It is registered through the cache,
-    /// unless it is small enough to inject.
+    /// unless it is small enough to inject. Under [ATS](crate::Translation::Ats) it is copied.
     ///
     /// # Errors
     /// As [`Self::run`], and if the memory cannot be registered. Whatever the error, the NIC can no
@@ -143,17 +149,27 @@ impl Endpoint {
             return self.inject(source, target);
         }
         let how = Registration::new(Access::NONE).read_only();
+        if !self.domain().can_lend() {
+            let copy = self.domain().register(source, how)?;
+            return self.put(&copy, target);
+        }
         // SAFETY: the slice is borrowed until we return, and is only read.
         unsafe { self.lend(source.into(), how, |endpoint, region| endpoint.put(region, target)) }
     }
 
     /// Like [`Self::get`], into memory that is not a region. It is registered through the cache.
+    /// Under [ATS](crate::Translation::Ats) it is copied.
     ///
     /// # Errors
     /// As [`Self::put_bytes`].
     #[track_caller]
     pub fn get_bytes(&mut self, sink: &mut [u8], source: RemotePlace<'_>) -> Result<(), Error> {
         let how = Registration::new(Access::NONE);
+        if !self.domain().can_lend() {
+            let copy = self.domain().allocate(sink.len(), how)?;
+            self.get(&copy, source)?;
+            return copy.read(0, sink);
+        }
         // SAFETY: the slice is ours alone until we return, and we do not touch it.
         unsafe { self.lend(sink.into(), how, |endpoint, region| endpoint.get(region, source)) }
     }
@@ -161,7 +177,7 @@ impl Endpoint {
     /// Runs a blocking operation on `bytes`, and does not return or unwind while the NIC has them.
     ///
     /// # Safety
-    /// As for [`Domain::register_raw`], until this returns.
+    /// As for [`Domain::register_raw`], until this returns. The domain must be one that can lend.
     #[track_caller]
     unsafe fn lend(
         &mut self,

@@ -43,7 +43,9 @@ impl PeerMemory {
     ///
     /// # Safety
     /// As for [`Domain::register_raw`], except that the range may go as soon as
-    /// [`Revoker::revoke`] has returned.
+    /// [`Revoker::revoke`] has returned. Under [`Translation::Ats`](crate::Translation::Ats),
+    /// where commands name the range by its own addresses, nothing else may be mapped there until
+    /// the operations posted with it have completed.
     #[expect(unsafe_code, reason = "passes the caller's promise on to the seam")]
     pub unsafe fn from_mapped_bar(start: NonNull<u8>, bytes: usize) -> Self {
         // SAFETY: only the NIC accesses peer memory, and only until it is unmapped or revoked.

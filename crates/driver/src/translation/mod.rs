@@ -206,6 +206,12 @@ impl AddressContext {
         &self.0.group
     }
 
+    /// Whether commands name memory by this process's own addresses, as under [`Translation::Ats`].
+    #[inline]
+    pub fn shares_addresses(&self) -> bool {
+        matches!(self.0.translator, Translator::Ats(_))
+    }
+
     /// Whether memory is pinned from the moment that it is mapped.
     pub(crate) fn pins(&self) -> bool {
         matches!(self.0.translator, Translator::PassThrough | Translator::PageTables(_))
@@ -326,7 +332,9 @@ impl Mapping {
     }
 
     /// Takes the memory out of the device's reach now, as dropping would. The addresses stay taken
-    /// until then, so commands that still name them fail and reach nothing else.
+    /// until then, so commands that still name them fail and reach nothing else. Where the
+    /// context [shares addresses](AddressContext::shares_addresses) they cannot be kept, and such a
+    /// command reaches whatever is mapped there when it runs.
     pub fn revoke(&self) {
         self.is_revoked.store(true, Relaxed);
         let Some(mut hold) = self.hold().filter(|hold| hold.reach == Reach::Live) else { return };

@@ -41,7 +41,8 @@ fn register(domain: &Domain, bytes: &mut [u8], how: impl Into<Registration>) -> 
 }
 
 fn any_bytes_move_exactly_under_every_translation() {
-    for translation in [Translation::PageTables, Translation::PassThrough, Translation::OnDemand] {
+    use Translation::{Ats, OnDemand, PageTables, PassThrough};
+    for translation in [PageTables, PassThrough, OnDemand, Ats] {
         let mut rig =
             Rig::on(&builder().translation(translation).cache(modelled()).open().unwrap());
         let mut buffer: Vec<_> = (0..20_000_usize).map(|index| (index % 251) as u8).collect();
@@ -55,7 +56,11 @@ fn any_bytes_move_exactly_under_every_translation() {
         let beyond = rig.endpoint.put_bytes(&buffer, rig.remote.at(rig.inbox.len() as u64 - 1));
         assert_eq!(beyond.unwrap_err().kind(), ErrorKind::OutOfBounds);
         let statistics = rig.domain.cache_statistics();
-        assert!(statistics.hits >= 5 && statistics.invalidations == 0, "{statistics:?}");
+        if translation == Ats {
+            assert_eq!(statistics.hits + statistics.misses, 0, "a loan could not be taken back");
+        } else {
+            assert!(statistics.hits >= 5 && statistics.invalidations == 0, "{statistics:?}");
+        }
     }
 }
 
