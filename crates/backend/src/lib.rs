@@ -5,6 +5,8 @@
 #[cfg(feature = "sim")]
 mod cabling;
 #[cfg(feature = "sim")]
+mod faults;
+#[cfg(feature = "sim")]
 mod simulator;
 
 use std::env;
@@ -25,6 +27,8 @@ pub const FABRIC_VARIABLE: &str = "HUYGENS_FABRIC";
 pub const FINDINGS_VARIABLE: &str = "HUYGENS_FINDINGS";
 /// The variable that replaces `ulimit -l` for each strict device.
 pub const MEMLOCK_VARIABLE: &str = "HUYGENS_MEMLOCK";
+/// The variable that fixes a simulated device's faults and other choices, in place of its file.
+pub const SEED_VARIABLE: &str = "HUYGENS_SEED";
 
 /// Set aside for a backend that this version does not have.
 const RESERVED_PREFIX: &str = "cxi:";
@@ -71,6 +75,9 @@ pub enum OpenError {
         "{MEMLOCK_VARIABLE}: {0:?} is not a limit; give kibibytes, as for `ulimit -l`, or unlimited"
     )]
     BadLockLimit(String),
+    /// [`SEED_VARIABLE`] is no good.
+    #[error("{SEED_VARIABLE}: {0}")]
+    BadSeed(huygens_config::BadValue),
     /// [`FINDINGS_VARIABLE`] is no good.
     #[error("{FINDINGS_VARIABLE}: {0}")]
     BadFindingsFile(BusError),

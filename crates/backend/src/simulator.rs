@@ -9,7 +9,7 @@ use huygens_config::{File, value};
 use huygens_sim_attach::{Defect, InProcess, LockLimit, Strict};
 
 use crate::cabling::Cabling;
-use crate::{DeviceName, MEMLOCK_VARIABLE, OpenError, variable};
+use crate::{DeviceName, MEMLOCK_VARIABLE, OpenError, SEED_VARIABLE, faults, variable};
 
 pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus, OpenError> {
     let mut nic = InProcess::on_fabric(fabric.as_encoded_bytes());
@@ -26,6 +26,9 @@ pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus,
     {
         strict.lock_limit = parse_lock_limit(&limit.to_string_lossy())?;
     }
+    if let Some(seed) = variable(SEED_VARIABLE) {
+        nic.seed = Some(faults::seed(&seed.to_string_lossy()).map_err(OpenError::BadSeed)?);
+    }
     Ok(nic.attach()?)
 }
 
@@ -40,6 +43,8 @@ fn describe(nic: &mut InProcess, path: &Path) -> Result<Cabling, huygens_config:
     let defects = table.take_list("defects", |text| value::choice(text, Defect::NAMED))?;
     nic.defects = defects.into_iter().chain(link).collect();
     let cabling = Cabling::take_from(&mut table, path)?;
+    nic.faults = faults::take(&mut table)?;
+    nic.seed = table.take("seed", faults::seed)?;
     table.finish().map(|()| cabling)
 }
 

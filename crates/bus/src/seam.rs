@@ -217,6 +217,12 @@ pub trait Network: Debug + Send + Sync {
     /// What a peer's backend needs in order to reach this NIC.
     fn route(&self) -> Route;
 
+    /// How long a packet can go unanswered here before it is better sent again. The default gives
+    /// the vendor's 2^30 clocks.
+    fn packet_timeout(&self) -> Duration {
+        Duration::from_millis(1100)
+    }
+
     /// Makes `node` routable. It does not find out whether anyone is there.
     ///
     /// # Errors

@@ -183,6 +183,14 @@ open_enums! {
         RETRY_COMPLETE = 5,
     }
 
+    /// What has become of a tracked packet.
+    pub enum ResponseStatus {
+        PEND = 0,
+        NACK_RCVD = 1,
+        GET_ACK_RCVD = 2,
+        OP_COMP = 3,
+    }
+
     /// The result in an event. Success is 1: zero marks an event that is not yet written.
     pub enum ReturnCode {
         NO_EVENT = 0,
@@ -257,6 +265,23 @@ open_enums! {
         INVALIDATE_PAGES = 1,
         COMPLETION_WAIT = 2,
         RESERVED = 3,
+    }
+}
+
+impl ReturnCode {
+    /// Whether it is a NACK: the target has not run the packet, and may if it comes again.
+    #[inline]
+    pub const fn is_nack(self) -> bool {
+        matches!(
+            self,
+            Self::NO_TARGET_CONN
+                | Self::NO_TARGET_MST
+                | Self::NO_TARGET_TRS
+                | Self::SEQUENCE_ERROR
+                | Self::NO_MATCHING_CONN
+                | Self::RESOURCE_BUSY
+                | Self::TRS_PEND_RSP
+        )
     }
 }
 

@@ -35,6 +35,8 @@ identifiers! {
     pub struct BufferId(u16) < 1 << 16;
     /// The slot that tracks one packet until it is answered (SPT index).
     pub struct PacketSlot(u16) < 2048;
+    /// The slot of an ordered connection at the NIC that sends on it (SCT index).
+    pub struct ConnectionSlot(u16) < 4096;
     /// An MSI-X vector.
     pub struct InterruptVector(u16) < 2048;
 }

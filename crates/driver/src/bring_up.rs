@@ -30,7 +30,7 @@ pub struct BringUp {
 impl BringUp {
     /// Identifies the NIC, and maps the driver's own pages.
     pub fn new(bus: Bus, options: &DeviceOptions) -> Result<Self, Error> {
-        let hardware = Arc::new(Hardware::new(bus, options.packet_timeout)?);
+        let hardware = Arc::new(Hardware::new(bus, options)?);
         Ok(Self { device: None, hardware, options: options.clone() })
     }
 

@@ -154,7 +154,7 @@ impl Queue {
         registers.write(own.enable, |enable| enable.with_drain(true));
         let read_pointer = || registers.read(own.read_pointer).mem_q_rd_ptr();
         hardware.wait_until_steady("a command queue to stop", read_pointer)?;
-        hardware.wait_for("a command queue's last answers", hardware.packet_lifetime, || {
+        hardware.wait_for("a command queue's last answers", hardware.packet_lifetime(), || {
             registers.read(own.unanswered).mem_q_ack_ctr() == 0
                 && registers.read(own.prefetch_pointer).mem_q_pre_ptr() == read_pointer()
         })

@@ -17,16 +17,23 @@ use crate::{BringUp, Error, Identity, InitStep};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceOptions {
-    /// How long a packet may go unanswered before it is cancelled. The hardware counts in powers
-    /// of two of clocks, so it is rounded down to one. The default gives the vendor's 2^30.
-    pub packet_timeout: Duration,
+    /// How long a packet may go unanswered before it is resent. It is rounded down to a power of
+    /// two of clocks. The default suits the fabric, and is at most an eighth of `peer_timeout`.
+    pub packet_timeout: Option<Duration>,
+    /// How long a peer may let nothing through before its packets are cancelled. The default is
+    /// 10 s.
+    pub peer_timeout: Duration,
     /// Steps to leave out, for finding out which of them a device needs.
     pub skipped_steps: Vec<InitStep>,
 }
 
 impl Default for DeviceOptions {
     fn default() -> Self {
-        Self { packet_timeout: Duration::from_millis(1100), skipped_steps: Vec::new() }
+        Self {
+            packet_timeout: None,
+            peer_timeout: Duration::from_secs(10),
+            skipped_steps: Vec::new(),
+        }
     }
 }
 
@@ -105,6 +112,14 @@ impl Device {
     /// that match it then fail, where they could otherwise reach the next mapping.
     pub fn stop_reuse(&self) {
         self.hardware.taint();
+    }
+
+    /// Checks that it is still there and sound, which costs two register reads.
+    ///
+    /// # Errors
+    /// In a forked child, or if the device has gone, failed or been reset.
+    pub fn check(&self) -> Result<(), Error> {
+        self.hardware.check_usable()
     }
 
     /// The error for a caller that has waited in vain, with what the device has to say about it.

@@ -29,6 +29,12 @@ pub enum Error {
     /// The device no longer answers.
     #[error("the device no longer answers; reset it, or power-cycle its host")]
     DeviceGone,
+    /// Something else has reset the device, and all its objects are gone.
+    #[error("the device was reset while it was open; close it and open it again")]
+    DeviceWasReset,
+    /// An event queue has overflowed, so some answers will never be seen.
+    #[error("the NIC lost events for want of room in their queue; close it and make another")]
+    EventsLost,
     /// The device reported an error after which it cannot be trusted.
     #[error("the device has failed with error flags {0:?}; close it and open it again")]
     DeviceFailed(Vec<ErrorFlag>),

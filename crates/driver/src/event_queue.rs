@@ -174,7 +174,10 @@ impl EventQueue {
             None => *held.insert(hardware.pools.vectors.take()?),
         };
         hardware.bus.interrupts.route(vector, target)?;
-        let interrupting = descriptor.with_event_int_idx(vector).with_event_int_en(true);
+        // The status is written when an event is lost.
+        let interrupting = (descriptor.with_event_int_idx(vector).with_event_int_en(true))
+            .with_eq_sts_int_idx(vector)
+            .with_eq_sts_int_en(true);
         hardware.registers.shadow_write(engine::QUEUES.at(*id), |_| interrupting);
         hardware.registers.flush();
         Ok(())

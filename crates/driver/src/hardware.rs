@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use huygens_bus::{Bus, DmaAccess, DmaMapping, DmaSpace, PAGE_BYTES};
-use huygens_cassini::csr::{Register, command_queues, management, portal_lookup};
+use huygens_cassini::csr::{Register, command_queues, management, packet_tracking, portal_lookup};
 use huygens_cassini::{
     Chip, ContextId, CountingEventId, EventQueueId, InterruptVector, Layout, NodeId, PortalId,
     ProfileId, ResourceGroupId, TargetQueueId, TransmitQueueId,
@@ -17,7 +17,8 @@ use crate::error_flags::ErrorMonitor;
 use crate::lookup::Lookup;
 use crate::pool::Pool;
 use crate::registers::Registers;
-use crate::{Error, Identity, identity};
+use crate::retry::Timeouts;
+use crate::{DeviceOptions, Error, Identity, identity};
 
 /// The context through which the NIC reaches the driver's own memory, by bus address.
 pub(crate) const DRIVER_CONTEXT: ContextId = ContextId::wrapping(ContextId::COUNT - 1);
@@ -43,8 +44,9 @@ pub(crate) struct Hardware {
     pub(crate) wait_marker: Mutex<DmaMapping>,
     /// Held across each handshake on a register that all objects of a kind share.
     pub(crate) handshake: Mutex<()>,
-    /// The longest that a packet can stay unanswered before it is cancelled.
-    pub(crate) packet_lifetime: Duration,
+    pub(crate) timeouts: Timeouts,
+    /// Initialisation is over, so registers that have lost their values tell of a reset.
+    is_started: AtomicBool,
     /// Something in the NIC may still name what has been destroyed. No number or address is reused.
     is_tainted: AtomicBool,
 }
@@ -112,9 +114,11 @@ impl Pools {
 }
 
 impl Hardware {
-    pub(crate) fn new(bus: Bus, packet_timeout: Duration) -> Result<Self, Error> {
+    pub(crate) fn new(bus: Bus, options: &DeviceOptions) -> Result<Self, Error> {
         let identity = Identity::read(&bus)?;
         let dma = DmaSpace::new(&bus)?;
+        let packet_timeout = (options.packet_timeout)
+            .unwrap_or_else(|| bus.network.packet_timeout().min(options.peer_timeout / 8));
         Ok(Self {
             identity,
             node: bus.network.node_id().map(OnceLock::from).unwrap_or_default(),
@@ -126,9 +130,8 @@ impl Hardware {
             dummy_page: dma.allocate(PAGE_BYTES, DmaAccess::Read)?,
             wait_marker: Mutex::new(dma.allocate(PAGE_BYTES, DmaAccess::ReadWrite)?),
             handshake: Mutex::new(()),
-            packet_lifetime: packet_timeout
-                .saturating_mul(2)
-                .saturating_add(Duration::from_secs(1)),
+            timeouts: Timeouts::new(identity.chip, packet_timeout, options.peer_timeout),
+            is_started: AtomicBool::new(false),
             is_tainted: AtomicBool::new(false),
             dma,
             bus,
@@ -145,7 +148,7 @@ impl Hardware {
 
     /// Every public function that touches the device starts with this.
     pub(crate) fn check_usable(&self) -> Result<(), Error> {
-        self.check_reachable()?;
+        self.check_ours()?;
         self.errors.check_healthy()
     }
 
@@ -154,6 +157,30 @@ impl Hardware {
         self.bus.fork_guard.check()?;
         let vendor = self.registers.read(management::REVISION).vendor_id();
         if vendor == self.chip().pci_id().vendor { Ok(()) } else { Err(Error::DeviceGone) }
+    }
+
+    /// Whether it is also as we set it up.
+    fn check_ours(&self) -> Result<(), Error> {
+        self.check_reachable()?;
+        let has_no_retry_queue =
+            || self.registers.read(packet_tracking::RETRY_QUEUE).eq_handle() == EventQueueId::ZERO;
+        let was_reset = self.is_started.load(Relaxed) && has_no_retry_queue();
+        if was_reset { Err(Error::DeviceWasReset) } else { Ok(()) }
+    }
+
+    /// The retry queue has been named, which is the last store of initialisation.
+    pub(crate) fn note_started(&self) {
+        self.registers.flush();
+        self.is_started.store(true, Relaxed);
+    }
+
+    /// Longer than any packet can stay unanswered before it is cancelled.
+    pub(crate) fn packet_lifetime(&self) -> Duration {
+        self.timeouts
+            .peer
+            .max(self.timeouts.packet)
+            .saturating_mul(2)
+            .saturating_add(Duration::from_secs(1))
     }
 
     /// Polls until `is_done`, or the device has failed or gone. Giving up says why, as far as the
@@ -194,7 +221,7 @@ impl Hardware {
     }
 
     pub(crate) fn explain_timeout(&self, awaited: &'static str, waited: Duration) -> Error {
-        if let Err(error) = self.check_reachable() {
+        if let Err(error) = self.check_ours() {
             return error;
         }
         let flags = self.errors.peek();
@@ -211,7 +238,7 @@ impl Hardware {
         if self.bus.fork_guard.is_inherited() {
             return false;
         }
-        if let Err(error) = self.check_reachable().and_then(|()| destroy()) {
+        if let Err(error) = self.check_ours().and_then(|()| destroy()) {
             tracing::warn!(
                 "cannot destroy {what}, so nothing that it used will be reused: {error}"
             );

@@ -120,9 +120,9 @@ impl DomainBuilder {
         Self { virtual_network, ..self }
     }
 
-    /// How long a peer may leave a packet unanswered before its operation fails, from 1 ms to a
-    /// day. The NIC counts in powers of two, so it may give up after less than half of that. The
-    /// default is 10 s, which it gives nearly in full.
+    /// How long a peer may let nothing through before the operations that wait for it fail, from
+    /// 1 ms to a day. Until then lost packets are resent. The failure comes within this time, and
+    /// up to 30% sooner. The default is 10 s.
     pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
         Self { peer_timeout, ..self }
     }
@@ -188,8 +188,7 @@ impl DomainBuilder {
             )));
         }
         let mut options = DeviceOptions::default();
-        // The NIC may take an eighth longer than its timeout to notice.
-        options.packet_timeout = peer_timeout * 8 / 9;
+        options.peer_timeout = peer_timeout;
         let group =
             Device::open(bus.clone(), &options).and_then(|device| device.create_group()).lift()?;
         let network = VirtualNetworkId::wrapping(self.virtual_network.into());

@@ -141,7 +141,11 @@ fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 fn resources() -> [usize; 3] {
     let entries = |path| fs::read_dir(path).unwrap().count();
     let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches("huygens-fabric").count();
-    [entries("/proc/self/fd"), entries("/proc/self/task"), mappings]
+    // The retry handler's alarm is a thread that starts at the first timeout, and then stays.
+    let has_alarm = fs::read_dir("/proc/self/task").unwrap().any(|task| {
+        fs::read(task.unwrap().path().join("comm")).is_ok_and(|name| name == b"huygens-worker\n")
+    });
+    [entries("/proc/self/fd"), entries("/proc/self/task") - usize::from(has_alarm), mappings]
 }
 
 /// The abstract name of the socket on which a region's NIC listens, if there is one.

@@ -44,7 +44,7 @@ pub(crate) struct Machine<W: Wiring> {
     pub(crate) nic: Nic,
     pub(crate) wiring: W,
     pub(crate) host: W::Host,
-    targets: BTreeMap<InterruptVector, InterruptTarget>,
+    pub(crate) targets: BTreeMap<InterruptVector, InterruptTarget>,
     due_chores: Vec<Weak<dyn Chore>>,
     observer: Option<Weak<dyn Observer>>,
 }

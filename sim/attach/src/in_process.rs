@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use huygens_bus::{
     BackgroundThread, Bus, BusError, EmptyPolls, FabricManager, Findings, Network, Observer,
@@ -22,8 +22,12 @@ use huygens_sim_host::DirectHost;
 use huygens_sim_nic::{Defects, Nic};
 
 use crate::card::{Card, Slot, Wiring};
+use crate::faults::{Faults, Saboteur};
 use crate::port::{LINGER, Port, TICK};
 use crate::temperament::{Prompt, Strict, Temperament};
+
+/// Where nothing is made to be lost, a peer that has not answered is most likely just not running.
+const PACKET_TIMEOUT: Duration = Duration::from_millis(150);
 
 /// How to make a NIC in this process.
 #[derive(Clone, Debug)]
@@ -41,6 +45,10 @@ pub struct InProcess {
     pub strict: Option<Strict>,
     /// What is wrong with the NIC.
     pub defects: Defects,
+    /// What goes wrong while it runs.
+    pub faults: Faults,
+    /// Fixes the choices that the faults and strict mode leave to chance. `None` picks one.
+    pub seed: Option<u64>,
 }
 
 impl InProcess {
@@ -53,6 +61,8 @@ impl InProcess {
             tcp: None,
             strict: None,
             defects: Defects::default(),
+            faults: Faults::none(),
+            seed: None,
         }
     }
 
@@ -63,12 +73,13 @@ impl InProcess {
     /// memory or threads.
     pub fn attach(&self) -> Result<Bus, BusError> {
         let random = RandomSource::new()?;
+        let seed = self.seed.unwrap_or_else(|| random.draw());
         let Some(strict) = &self.strict else {
-            return self.attach_with(Prompt, DirectHost::default(), random);
+            return self.attach_with(Prompt, DirectHost::default(), random, seed);
         };
         let findings = Findings::default();
-        let (temperament, host) = strict.build(&findings, random.draw())?;
-        Ok(Bus { findings, ..self.attach_with(temperament, host, random)? })
+        let (temperament, host) = strict.build(&findings, seed)?;
+        Ok(Bus { findings, ..self.attach_with(temperament, host, random, seed)? })
     }
 
     fn attach_with<T: Temperament>(
@@ -76,6 +87,7 @@ impl InProcess {
         temperament: T,
         host: T::Host,
         random: RandomSource,
+        seed: u64,
     ) -> Result<Bus, BusError> {
         let mut port = Port::join(self.fabric, self.node)?;
         if let Some(settings) = &self.tcp {
@@ -90,15 +102,25 @@ impl InProcess {
             must_stop: AtomicBool::new(false),
             empty_polls: EmptyPolls::default(),
         });
+        let saboteur = (self.faults != Faults::none()).then(|| {
+            tracing::info!("the faults of node {node} have seed {seed}");
+            let mut saboteur = Box::new(Saboteur::new(node, seed));
+            saboteur.set_faults(&self.faults, shared.now());
+            saboteur
+        });
+        let packet_timeout =
+            if saboteur.is_some() { self.faults.packet_timeout(TICK) } else { PACKET_TIMEOUT };
         let wiring = RealTime {
             port,
-            trees: Trees::new(node),
             temperament,
+            trees: Trees::new(node),
+            saboteur,
             shared: Arc::clone(&shared),
             is_thread_asleep: false,
         };
         let slot = Slot::new(self.chip, node, wiring, host)?;
         lock(&slot.machine).nic.plant(self.defects);
+        lock(&slot.machine).nic.number_connections_after(random.draw() as u32);
         let standby = Standby { slot: Arc::clone(&slot), shared: Arc::clone(&shared), watcher };
         let runtime = Runtime {
             thread: BackgroundThread::spawn("huygens-nic", &slot.fork_guard, move || {
@@ -108,6 +130,7 @@ impl InProcess {
             random,
             node,
             route,
+            packet_timeout,
         };
         Ok(Card { runtime, slot }.into_bus())
     }
@@ -138,6 +161,7 @@ struct RealTime<T> {
     port: Port,
     trees: Trees,
     temperament: T,
+    saboteur: Option<Box<Saboteur>>,
     shared: Arc<Shared>,
     /// The standby thread will not look again until it is woken.
     is_thread_asleep: bool,
@@ -162,8 +186,15 @@ impl<T: Temperament> Wiring for RealTime<T> {
 
     #[inline]
     fn step(&mut self, nic: &mut Nic, host: &mut T::Host) -> bool {
-        self.temperament
-            .step(nic, host, &mut self.trees.around(&mut self.port.cable), || self.shared.now())
+        let Some(saboteur) = &mut self.saboteur else {
+            let mut cable = self.trees.around(&mut self.port.cable);
+            return self.temperament.step(nic, host, &mut cable, || self.shared.now());
+        };
+        let now = self.shared.now();
+        nic.set_time(now);
+        saboteur.step(nic, &mut self.port.cable, now, |nic, cable| {
+            self.temperament.step(nic, host, &mut self.trees.around(cable), || now)
+        })
     }
 
     fn trees(&mut self) -> &mut Trees {
@@ -255,7 +286,9 @@ impl<T: Temperament> Standby<T> {
             let until = machine.wiring.port.next_deadline(&machine.nic);
             let held_until = machine.wiring.temperament.next_deadline(&machine.host);
             let engines_until = machine.wiring.trees.set_time(self.shared.now());
-            let until = [held_until, engines_until].into_iter().flatten().fold(until, Ord::min);
+            let mishap = machine.wiring.saboteur.as_ref().and_then(|it| it.next_deadline());
+            let until =
+                [held_until, engines_until, mishap].into_iter().flatten().fold(until, Ord::min);
             drop(guard);
             self.watcher.wait(&self.shared.wake_up, self.shared.now().until(until));
             guard = lock(&self.slot.machine);
@@ -272,6 +305,7 @@ struct Runtime {
     random: RandomSource,
     node: NodeId,
     route: Route,
+    packet_timeout: Duration,
 }
 
 impl Drop for Runtime {
@@ -335,6 +369,10 @@ impl<T: Temperament> Network for Card<RealTime<T>, Runtime> {
 
     fn route(&self) -> Route {
         self.runtime.route
+    }
+
+    fn packet_timeout(&self) -> Duration {
+        self.runtime.packet_timeout
     }
 
     fn connect(&self, node: NodeId, route: &Route) -> Result<(), BusError> {

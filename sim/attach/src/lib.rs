@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod card;
+mod faults;
 mod hesitation;
 mod in_process;
 mod port;
@@ -21,6 +22,8 @@ mod temperament;
 mod vfio_user;
 mod virtual_fabric;
 
+pub use faults::Faults;
+pub use huygens_sim_fabric::faults::FaultCounts;
 pub use huygens_sim_host::{LockLimit, Loss, Stage, Storage};
 pub use huygens_sim_nic::{Defect, Defects};
 pub use in_process::InProcess;

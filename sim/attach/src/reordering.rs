@@ -75,6 +75,10 @@ impl<C: Cable> Cable for ReorderingCable<'_, C> {
         self.cable.burst_packets()
     }
 
+    fn is_lossless(&self, node: NodeId) -> bool {
+        self.cable.is_lossless(node)
+    }
+
     fn send(
         &mut self,
         node: NodeId,

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use huygens_bus::{BusError, Signal, Timestamp};
+use huygens_bus::{BusError, RandomSource, Signal, Timestamp};
 use huygens_cassini::mailbox::MacAddress;
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::shared_memory::{FabricId, SocketWatcher};
@@ -42,8 +42,10 @@ impl<H: Host> ServedNic<H> {
         host: H,
     ) -> Result<Self, BusError> {
         let (port, start) = (Port::join(fabric, node)?, Timestamp::after_origin(Duration::ZERO));
+        let mut nic = Nic::new(chip).with_factory_address(MacAddress::of_node(port.node));
+        nic.number_connections_after(RandomSource::new()?.draw() as u32);
         Ok(Self {
-            nic: Nic::new(chip).with_factory_address(MacAddress::of_node(port.node)),
+            nic,
             host,
             watcher: port.cable.watcher(),
             port,

@@ -12,6 +12,12 @@ pub trait Cable {
     /// The most packets that it carries as one burst.
     fn burst_packets(&self) -> u8;
 
+    /// Whether every response from `node` arrives, and in order, for as long as both NICs live.
+    /// If so, the target is spared storing its results.
+    fn is_lossless(&self, _node: NodeId) -> bool {
+        false
+    }
+
     /// Sends `request` to `node`. If there is room, `fill` gets the space for the payload.
     fn send(
         &mut self,

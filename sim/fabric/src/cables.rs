@@ -109,6 +109,11 @@ impl Cable for Cables {
     }
 
     #[inline]
+    fn is_lossless(&self, node: NodeId) -> bool {
+        self.remote.as_ref().is_none_or(|remote| !remote.reaches(node))
+    }
+
+    #[inline]
     fn send(
         &mut self,
         node: NodeId,

@@ -7,7 +7,9 @@
 
 mod cable;
 mod cables;
+pub mod faults;
 mod packet;
+mod sequence;
 pub mod shared_memory;
 pub mod switch;
 pub mod tcp;
@@ -18,3 +20,4 @@ pub use cables::Cables;
 pub use packet::{
     MAX_BURST_PACKETS, MessageTag, PacketTag, PutForm, Request, RequestKind, Response,
 };
+pub use sequence::{Sequence, WINDOW};

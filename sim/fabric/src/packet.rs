@@ -7,6 +7,8 @@ use huygens_cassini::{
     PACKET_PAYLOAD_BYTES, PacketSlot, PortalList, ReturnCode, VirtualNetworkId,
 };
 
+use crate::Sequence;
+
 /// Pairs a response with its request.
 #[bitfield(u32)]
 #[derive(PartialEq, Eq)]
@@ -112,6 +114,8 @@ pub const MAX_BURST_PACKETS: u8 = 16;
 pub struct Request {
     /// Echoed in the response.
     pub tag: PacketTag,
+    /// Its place on its ordered connection. A restricted request has none.
+    pub sequence: Sequence,
     /// The sender.
     pub source: NodeId,
     /// The virtual network that the sender's queue is in.
@@ -193,6 +197,12 @@ impl Request {
         self.source_error || self.covered_bytes() == self.remaining_bytes()
     }
 
+    /// Whether the two differ at most in what a resend changes.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        Self { sequence: other.sequence, ..*self } == *other
+            && self.sequence.next() == other.sequence.next()
+    }
+
     /// The request that tells the target that the sender could not read its buffer.
     #[must_use]
     pub fn without_source(self) -> Self {
@@ -208,6 +218,8 @@ impl Request {
 
 /// The low byte of a packet's first word is left to the cable.
 pub(crate) const CABLE_BITS: u64 = 0xff;
+/// So are the two bits from this one up, in a request's.
+pub(crate) const SPARE_BITS_SHIFT: u32 = 30;
 
 #[bitfield(u64)]
 struct RequestWord {
@@ -277,8 +289,8 @@ struct ResponseWord {
 }
 
 impl Request {
-    /// Seven, so that a request with an 8-byte payload fills one cache line.
-    pub(crate) const WORDS: usize = 7;
+    /// The last is the sequence. Without it, a request with 8 bytes of payload is one cache line.
+    pub(crate) const WORDS: usize = 8;
 
     #[inline]
     pub(crate) fn encode(&self) -> [u64; Self::WORDS] {
@@ -327,18 +339,20 @@ impl Request {
                 .with_more_packets(self.packets.wrapping_sub(1) % MAX_BURST_PACKETS)
                 .with_message(self.message.0)
                 .into_bits(),
+            self.sequence.into_bits(),
         ]
     }
 
     /// Any words decode. The cable checks the payload size, and the NIC everything else.
     #[inline]
     pub(crate) fn decode(words: [u64; Self::WORDS]) -> Self {
-        let [first, addresses, offset, sizes, match_bits, header_data, sender] = words;
+        let [first, addresses, offset, sizes, match_bits, header_data, sender, sequence] = words;
         let first = RequestWord::from_bits(first);
         let (offset, sender) = (OffsetWord::from_bits(offset), SenderWord::from_bits(sender));
         let request = Self {
             form: PutForm::Plain,
             tag: first.tag(),
+            sequence: Sequence::from_bits(sequence),
             source: NodeId::wrapping(sender.source() as usize),
             network: VirtualNetworkId::wrapping(sender.network().into()),
             destination: Destination {

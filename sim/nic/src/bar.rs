@@ -48,6 +48,8 @@ const ACTIONS: &[(CatalogIndex, Action)] = &[
     (message_state::CANCEL.index(), Nic::cancel_message),
     (message_state::MESSAGE_PROBE.index(), Nic::probe_message),
     (packet_tracking::SIMULATED_RESPONSE.index(), Nic::simulate_response),
+    (packet_tracking::REPLAY_GROUPS_1.index(), Nic::load_replay_group),
+    (packet_tracking::REPLAY_GROUPS_2.index(), Nic::load_replay_group),
     (packet_tracking::RECYCLE_PACKET.index(), Nic::recycle_packet),
 ];
 

@@ -12,7 +12,7 @@ use huygens_cassini::{
     ContextId, CountingEventId, Destination, DmaOpcode, EventQueueId, Layout, LocalContextId,
     LocalProfileId, NicAddress, QueueOpcode, ResourceGroupId, ReturnCode, TransmitQueueId,
 };
-use huygens_sim_fabric::{PacketTag, PutForm, Request, RequestKind};
+use huygens_sim_fabric::{PacketTag, PutForm, Request, RequestKind, Sequence};
 
 use crate::Nic;
 use crate::command_queues::{Halt, Queue};
@@ -161,6 +161,7 @@ impl Nic {
         self.note_command(tag, command.user_ptr());
         let request = Request {
             tag: PacketTag::new(),
+            sequence: Sequence::NONE,
             source: self.registers.get(outbound_engine::SOURCE_NODE).nid(),
             network: profile.vni(),
             destination: Destination {

@@ -42,13 +42,15 @@ pub(crate) struct ConfigSpace {
     /// The bits that software can change.
     writable: [u8; Nic::CONFIG_BYTES],
     fixed_bar: Option<u32>,
+    /// The function has left its bus.
+    is_gone: bool,
 }
 
 impl ConfigSpace {
     /// As firmware leaves it: the BAR answers, and bus mastering is off.
     pub(crate) fn new(chip: Chip, fixed_bar: Option<u32>) -> Self {
         let zeros = [0; Nic::CONFIG_BYTES];
-        let mut space = Self { bytes: zeros, writable: zeros, fixed_bar };
+        let mut space = Self { bytes: zeros, writable: zeros, fixed_bar, is_gone: false };
         space.define_header(chip);
         space.define_express(chip);
         space.define_msix(fixed_bar.map_or(0, |_| ENHANCED_ALLOCATION));
@@ -66,7 +68,15 @@ impl ConfigSpace {
     }
 
     pub(crate) fn reset(&mut self, chip: Chip) {
-        *self = Self::new(chip, self.fixed_bar);
+        if !self.is_gone {
+            *self = Self::new(chip, self.fixed_bar);
+        }
+    }
+
+    /// From now on every read gives all ones, and no store can turn anything on.
+    pub(crate) fn vanish(&mut self) {
+        (self.bytes, self.writable) = ([0; Nic::CONFIG_BYTES], [0; Nic::CONFIG_BYTES]);
+        self.is_gone = true;
     }
 
     fn define_header(&mut self, chip: Chip) {
@@ -160,7 +170,8 @@ impl Nic {
     /// Loads any run of bytes from configuration space. Those beyond its end are zero.
     pub fn read_config_bytes(&self, offset: ConfigOffset, into: &mut [u8]) {
         for (byte, at) in into.iter_mut().zip(usize::from(offset.0)..) {
-            *byte = self.config.bytes.get(at).copied().unwrap_or(0);
+            let held = self.config.bytes.get(at).copied().unwrap_or(0);
+            *byte = if self.config.is_gone { u8::MAX } else { held };
         }
     }
 

@@ -21,7 +21,7 @@ use crate::dma::Fault;
 use crate::registers::Location;
 
 /// Whether and how the end of an operation is counted.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tally {
     id: CountingEventId,
     counts_bytes: bool,

@@ -21,6 +21,8 @@ pub(crate) struct EventEngine {
     queues: Vec<Queue>,
     /// Blocks that have their place in a queue and wait to be written, oldest first.
     pending: Vec<Block>,
+    /// A planted fault: no queue has room.
+    is_jammed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -96,6 +98,11 @@ impl Block {
 }
 
 impl Nic {
+    /// Plants a fault, or takes it away: every event finds its queue full.
+    pub fn set_event_queues_full(&mut self, are_full: bool) {
+        self.blocks.events.is_jammed = are_full;
+    }
+
     /// Queues an event. It is lost if the queue is disabled or full.
     #[inline]
     pub(crate) fn post_event(&mut self, id: EventQueueId, event: &impl Layout) {
@@ -143,7 +150,8 @@ impl Nic {
         let queue = self.blocks.events.queue(id);
         let lap = if queue.next < read { total.saturating_sub(FIRST_BLOCK) } else { 0 };
         let used = (queue.next + lap).saturating_sub(read);
-        total.saturating_sub(RESERVED_BLOCKS + used + queue.reserved)
+        let free = total.saturating_sub(RESERVED_BLOCKS + used + queue.reserved);
+        if self.blocks.events.is_jammed { 0 } else { free }
     }
 
     /// A fresh queue's read pointer is 0, which means the same as the first block.

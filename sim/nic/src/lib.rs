@@ -66,6 +66,8 @@ pub struct Nic {
     /// The host waits for these whatever happens, so they outlast a reset.
     owed_completions: ats::OwedCompletions,
     milestones: Option<Vec<Milestone>>,
+    /// Outlasts a reset too, so that no name of a connection is used twice.
+    last_connection: u32,
     blocks: Blocks,
 }
 
@@ -101,6 +103,7 @@ impl Nic {
             interrupts: Vec::new(),
             owed_completions: ats::OwedCompletions::default(),
             milestones: None,
+            last_connection: 0,
             blocks: Blocks::default(),
         };
         nic.identify_itself();
@@ -116,6 +119,7 @@ impl Nic {
         worked |= cable.receive(&mut Inbound { nic: self, host });
         worked |= self.run_translation_commands(host);
         self.wake_triggered_queues();
+        worked |= self.catch_up(host, cable);
         worked |= self.run_command_queues(host, cable);
         worked |= self.run_gets(host, cable);
         worked |= self.write_counts(host);
@@ -158,9 +162,7 @@ impl<H: Host> Receiver for Inbound<'_, H> {
         payload: VolatileSlice<'_>,
         reply: VolatileSlice<'_>,
     ) -> Reception<Option<Response>> {
-        let reception = self.nic.serve_request(self.host, request, payload, reply);
-        self.nic.note_served(request, &reception);
-        reception
+        self.nic.receive_request(self.host, request, payload, reply)
     }
 
     fn response(

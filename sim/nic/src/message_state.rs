@@ -68,7 +68,7 @@ impl Nic {
         }
         let index = *messages.by_sender.get(&(request.source, request.message))?;
         let (arrival, first) = &messages.arrivals[index];
-        if request.message_offset == 0 && (arrival.next_offset != 0 || first != request) {
+        if request.message_offset == 0 && (arrival.next_offset != 0 || !request.is_copy_of(first)) {
             self.end_message(index, ReturnCode::CONN_CLOSED);
             return None;
         }

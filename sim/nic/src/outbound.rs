@@ -3,15 +3,17 @@
 use huygens_bus::VolatileSlice;
 use huygens_cassini::command::MAX_INLINE_RESTRICTED;
 use huygens_cassini::csr::telemetry;
-use huygens_cassini::{ContextId, MatchId, NicAddress, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode};
-use huygens_sim_fabric::{Cable, Departure, Filling, Request, RequestKind};
+use huygens_cassini::{
+    ConnectionSlot, ContextId, MatchId, NicAddress, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode,
+};
+use huygens_sim_fabric::{Cable, Departure, Filling, Request, RequestKind, Sequence};
 use huygens_sim_host::Host;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Nic;
 use crate::dma::{Direction, Fault};
-use crate::packet_tracking::{MessageSlot, SWEEPS_TO_TIME_OUT};
+use crate::packet_tracking::{MessageSlot, Packet, SWEEPS_TO_TIME_OUT};
 
 /// The bytes that a command carries itself. They never exceed the inline capacity.
 pub(crate) type Payload = SmallVec<[u8; MAX_INLINE_RESTRICTED.next_power_of_two()]>;
@@ -99,13 +101,34 @@ impl Stalls {
 }
 
 impl Nic {
-    /// Sends the next packet or burst of a queue's message.
+    /// Sends the next packet or burst of a queue's message, or sets the message aside.
     #[inline]
     pub(crate) fn send_packet(
         &mut self,
         host: &mut impl Host,
         cable: &mut impl Cable,
         transmission: &mut Transmission,
+    ) -> Sending {
+        let Some(message) = &transmission.message else { return Sending::Idle };
+        let mut connection = None;
+        if !message.next.restricted {
+            let Some(found) = self.connection_for(&message.next) else { return Sending::Waiting };
+            if self.is_held_up(found) {
+                self.set_aside(found, transmission);
+                return Sending::Sent;
+            }
+            connection = Some(found);
+        }
+        self.send_on(host, cable, transmission, connection)
+    }
+
+    #[inline]
+    pub(crate) fn send_on(
+        &mut self,
+        host: &mut impl Host,
+        cable: &mut impl Cable,
+        transmission: &mut Transmission,
+        connection: Option<ConnectionSlot>,
     ) -> Sending {
         let Some(message) = &mut transmission.message else { return Sending::Idle };
         if self.blocks.tracking.is_cancelled(message.slot) {
@@ -116,45 +139,41 @@ impl Nic {
         let (slot, offset) = (message.slot, message.next.message_offset);
         let source = message.source.map(|source| source.offset(offset));
         let sink = message.sink.map(|sink| sink.offset(offset));
-        let inline = &transmission.inline;
-        let mut request = message.next;
+        let mut packet = Packet { request: message.next, message: slot, connection, source, sink };
+        let (request, inline) = (&mut packet.request, transmission.inline.as_slice());
+        let node = request.destination.address.node();
+        if let Some(connection) = connection {
+            let Some(place) = self.next_place(connection) else { return Sending::Waiting };
+            request.sequence = place.with_wants_result_stored(!cable.is_lossless(node));
+        }
         request.tag = tag;
-        cut_packets(&mut request, cable.burst_packets());
+        cut_packets(request, cable.burst_packets());
         let read_bytes = match (source, request.kind) {
             (None, _) => 0,
             (_, RequestKind::Put) => request.covered_bytes(),
             _ => request.covered_bytes().min(MAX_OPERAND_BYTES),
         };
         request.payload_bytes = (read_bytes + inline.len()) as u16;
-        let (node, mut source_fault) = (request.destination.address.node(), None);
-        let departure = if self.is_cut_off_from(node) {
-            Departure::Unroutable
-        } else {
-            cable.send(node, &request, |payload| {
-                match self.fill_payload(host, source, inline, payload) {
-                    Ok(()) => Filling::Done,
-                    Err(Fault::NotYet) => Filling::Later,
-                    Err(Fault::Failed(code)) => {
-                        source_fault = Some(code);
-                        Filling::Failed
-                    }
-                }
-            })
-        };
-        let is_last =
-            request.covered_bytes() == message.next.remaining_bytes() || source_fault.is_some();
-        // A packet that cannot leave is tracked as lost, and the rest of its message is not sent.
-        let sweeps = match departure {
-            Departure::Sent => {
-                message.next.message_offset += request.covered_bytes() as u32;
-                0
-            }
-            Departure::Unroutable => 0,
+        let keeps_all = source.is_some() && self.blocks.tracking.frees_source_early(slot);
+        let (departure, mut fault) = self.depart(host, cable, request, source, inline, keeps_all);
+        // A packet that cannot leave is tracked as lost.
+        let stranded_sweeps = match departure {
+            Departure::Sent => None,
+            Departure::Unroutable => Some(0),
             Departure::Blocked { progress } if self.blocks.stalls.has_stalled(node, progress) => {
-                SWEEPS_TO_TIME_OUT - 1
+                Some(SWEEPS_TO_TIME_OUT - 1)
             }
             Departure::Blocked { .. } | Departure::Withheld => return Sending::Waiting,
         };
+        if keeps_all && stranded_sweeps.is_some() {
+            match self.keep_unsent(host, request, source, inline) {
+                Ok(()) => {}
+                Err(Fault::NotYet) => return Sending::Waiting,
+                Err(Fault::Failed(code)) => fault = Some(code),
+            }
+        }
+        let is_last = request.covered_bytes() == message.next.remaining_bytes() || fault.is_some();
+        message.next.message_offset += request.covered_bytes() as u32;
         let by_order = if request.restricted {
             telemetry::UNORDERED_REQUESTS
         } else {
@@ -162,12 +181,69 @@ impl Nic {
         };
         self.count_packets(telemetry::PACKETS_SENT, request.packets);
         self.count_packets(by_order, request.packets);
-        self.blocks.tracking.track(slot, &request, sink, sweeps);
-        if is_last || departure != Departure::Sent {
+        if fault.is_some() {
+            (packet.request, packet.source) = (packet.request.without_source(), None);
+        } else if keeps_all {
+            packet.source = None;
+        } else if !inline.is_empty() {
+            self.blocks.tracking.keep(tag, inline);
+        }
+        self.blocks.tracking.track(&packet);
+        if let Some(sweeps) = stranded_sweeps {
+            self.blocks.tracking.note_stranded(tag, sweeps);
+        }
+        if is_last {
             transmission.message = None;
-            self.finish_sending(slot, source_fault);
+            self.finish_sending(slot, fault);
         }
         Sending::Sent
+    }
+
+    /// Offers a request to the cable. Also gives the reason if its source could not be read.
+    #[inline]
+    pub(crate) fn depart(
+        &mut self,
+        host: &mut impl Host,
+        cable: &mut impl Cable,
+        request: &Request,
+        source: Option<Buffer>,
+        inline: &[u8],
+        keeps_payload: bool,
+    ) -> (Departure, Option<ReturnCode>) {
+        let (node, mut fault) = (request.destination.address.node(), None);
+        if self.is_cut_off_from(node) {
+            return (Departure::Unroutable, None);
+        }
+        let departure = cable.send(node, request, |payload| {
+            match self.fill_payload(host, source, inline, payload) {
+                Ok(()) => {
+                    if keeps_payload {
+                        self.blocks.tracking.keep_all(request.tag, payload);
+                    }
+                    Filling::Done
+                }
+                Err(Fault::NotYet) => Filling::Later,
+                Err(Fault::Failed(code)) => {
+                    fault = Some(code);
+                    Filling::Failed
+                }
+            }
+        });
+        (departure, fault)
+    }
+
+    #[cold]
+    fn keep_unsent(
+        &mut self,
+        host: &mut impl Host,
+        request: &Request,
+        source: Option<Buffer>,
+        inline: &[u8],
+    ) -> Result<(), Fault> {
+        let mut payload = vec![0; request.payload_bytes.into()];
+        self.fill_payload(host, source, inline, payload.as_mut_slice().into())?;
+        self.blocks.tracking.keep(request.tag, &payload);
+        Ok(())
     }
 
     #[inline]
@@ -193,8 +269,12 @@ impl Nic {
 
     /// Gives up on the packets of a message that have not been sent.
     pub(crate) fn abandon(&mut self, transmission: &mut Transmission) {
+        self.end_unsent(transmission, ReturnCode::CANCELED);
+    }
+
+    pub(crate) fn end_unsent(&mut self, transmission: &mut Transmission, code: ReturnCode) {
         if let Some(message) = transmission.message.take() {
-            self.finish_sending(message.slot, Some(ReturnCode::CANCELED));
+            self.finish_sending(message.slot, Some(code));
         }
     }
 }
@@ -205,6 +285,7 @@ impl Nic {
 fn cut_packets(request: &mut Request, burst_packets: u8) {
     request.flush &= request.kind.writes();
     if request.restricted {
+        request.sequence = Sequence::NONE;
         request.remote_offset += u64::from(request.message_offset);
         (request.message_bytes, request.message_offset) = (request.covered_bytes() as u32, 0);
         (request.initiator, request.match_bits, request.header_data) = (MatchId::default(), 0, 0);

@@ -20,6 +20,20 @@ impl Nic {
         self.identify_itself();
     }
 
+    /// A warm reset that software did not ask for.
+    pub fn pulse_reset(&mut self) {
+        self.registers.reset(Block::is_warm_reset);
+        self.readiness = None;
+        self.blocks = Blocks::default();
+        self.finish_initialising();
+    }
+
+    /// Takes it off its bus for good, as a card that is pulled out.
+    pub fn vanish(&mut self) {
+        self.reset_function();
+        self.config.vanish();
+    }
+
     pub(crate) fn identify_itself(&mut self) {
         let id = self.chip.pci_id();
         let revision =

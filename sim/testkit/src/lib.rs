@@ -51,7 +51,7 @@ use std::time::Duration;
 pub use accelerator::{Accelerator, AcceleratorBuffer};
 use huygens::{Chip, Domain, DomainBuilder, NodeId};
 use huygens_sim_attach::VirtualFabric;
-pub use huygens_sim_attach::{Loss, Stage};
+pub use huygens_sim_attach::{FaultCounts, Faults, Loss, Stage};
 pub use huygens_sim_fabric::switch::{Crossing, Header, Links};
 pub use huygens_sim_fabric::{Request, RequestKind, Response};
 pub use machine::Machine;
@@ -115,6 +115,21 @@ impl Cluster {
     /// Sets the latency and the bandwidth of every link, for the packets sent from now on.
     pub fn set_links(&self, links: Links) {
         self.fabric.set_links(links);
+    }
+
+    /// Gives every node these faults in place of any that it had, those started later included.
+    pub fn set_faults(&self, faults: &Faults) {
+        self.fabric.set_faults(faults);
+    }
+
+    /// Gives one node these faults in place of any that it had, until it restarts.
+    pub fn set_faults_of(&self, node: NodeId, faults: &Faults) {
+        self.fabric.set_faults_of(node, faults);
+    }
+
+    /// How many packets the faults of the running nodes have hit.
+    pub fn fault_counts(&self) -> FaultCounts {
+        self.fabric.fault_counts()
     }
 
     /// A line for each write to storage, each write-back, sync, cut and [note](Node::note), and each

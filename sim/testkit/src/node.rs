@@ -99,6 +99,12 @@ impl Node {
         self.fabric.restore_link(self.id());
     }
 
+    /// Turns its retry handler off, to show that a test needs one. An operation that loses a
+    /// packet then never ends.
+    pub fn stop_retry_handler(&self) {
+        self.fabric.stop_retry_handler(self.id());
+    }
+
     /// Makes every sync fail with this error number, such as 28 for a full disk, or with `None`
     /// work again. As on Linux, what a failed sync held is never written.
     pub fn fail_syncs(&self, error_number: Option<i32>) {

@@ -1,6 +1,11 @@
 //! The tables of the PCT block that hold connections, and each traffic class's share of them.
 
-use crate::{PortalList, ReturnCode};
+use crate::{ConnectionSlot, PortalList, ReturnCode};
+
+/// A connection's counts of packets sent and answered wrap at this.
+pub const PACKET_COUNT_MODULUS: u16 = 1 << 11;
+/// The sequence numbers that registers and events show wrap at this.
+pub const SEQUENCE_MODULUS: u16 = 1 << 12;
 
 registers! {
     /// Cassini 1: the stored results that each class is sure of.
@@ -150,7 +155,7 @@ layouts! {
 
     /// The fields of [`PACKET_CONNECTIONS`].
     pub struct PacketConnections[1] {
-        word 0 { clr_nxt: u16[11], _: 5, sct_idx: u16[12], _: 36, }
+        word 0 { clr_nxt: u16[11], _: 5, sct_idx: ConnectionSlot[12], _: 36, }
     }
 
     /// The fields of [`PACKET_SEQUENCES`].

@@ -1,7 +1,15 @@
 //! Packet and connection tracking (PCT): timeouts, and what software does about them.
 
 use super::Register;
-use crate::{Chip, DmaOpcode, EventQueueId, NodeId, PacketSlot, PortalList, ReturnCode};
+use crate::{
+    Chip, ConnectionSlot, DmaOpcode, EventQueueId, NodeId, PacketSlot, PortalList, ResponseStatus,
+    ReturnCode,
+};
+
+/// How many packets one replay group names.
+pub const REPLAY_GROUP_PACKETS: usize = 4;
+/// How many [`REPLAY_CELLS`] one step of a replay pointer covers.
+pub const CELLS_PER_REPLAY_POINTER: usize = 4;
 
 registers! {
     /// The event queue for packets that time out or are refused.
@@ -10,8 +18,14 @@ registers! {
     TARGET_QUEUE: EventRoute = "c_pct_cfg_eq_tgt_q_handle" at 0x4080_0308;
     /// The event queue for trouble on outbound connections.
     CONNECTION_QUEUE: EventRoute = "c_pct_cfg_eq_conn_ld_q_handle" at 0x4080_0310;
+    /// The packets to resend: two an entry, and two entries a group.
+    REPLAY_POINTERS: ReplayPointers = "c_pct_cfg_srb_retry_ptrs" at 0x4080_03e0 [4 * 8];
     /// How packets are resent from the replay buffer.
     REPLAY_CONTROL: ReplayControl = "c_pct_cfg_srb_retry_ctrl" at 0x4080_0400;
+    /// Cassini 1: a store with `grp_loaded` resends a group's packets.
+    REPLAY_GROUPS_1: ReplayGroup = "c1_pct_cfg_srb_retry_grp_ctrl" at 0x4080_0408 [2 * 8];
+    /// Cassini 2: a store with `grp_loaded` resends a group's packets.
+    REPLAY_GROUPS_2: ReplayGroup2 = "c2_pct_cfg_srb_retry_grp_ctrl" at 0x4080_0408 [2 * 8];
     /// This NIC's node id, as connection packets carry it.
     PACKET_OPTIONS: PacketOptions = "c_pct_cfg_pkt_misc" at 0x4080_0430;
     /// The timeouts, each as a power of two of core clocks.
@@ -41,6 +55,8 @@ registers! {
     PACKET_STATUS_1: PacketStatus = "c1_pct_cfg_spt_misc_info" at 0x4091_8000 [2048 * 8];
     /// Cassini 2: each tracked packet's state and try number.
     PACKET_STATUS_2: PacketStatus = "c2_pct_cfg_spt_misc_info" at 0x4099_4000 [2048 * 8];
+    /// The replay buffer: each tracked packet as it was sent. Read only a timed-out or refused one.
+    REPLAY_CELLS: ReplayCell = "c_pct_cfg_srb_cell_data" at 0x40a0_0000 [8192 * 128];
 }
 
 layouts! {
@@ -60,6 +76,66 @@ layouts! {
             hw_sw_sync: bool[1], _: 3,
             pause_mode: bool[1], _: 27,
         }
+    }
+
+    /// The fields of [`REPLAY_POINTERS`].
+    pub struct ReplayPointers[1] {
+        word 0 {
+            ptr0: u16[11], _: 1,
+            ptr0_vld: bool[1], _: 3,
+            ptr0_spt_idx: PacketSlot[11], _: 1,
+            ptr0_try_num: u8[3], _: 1,
+            ptr1: u16[11], _: 1,
+            ptr1_vld: bool[1], _: 3,
+            ptr1_spt_idx: PacketSlot[11], _: 1,
+            ptr1_try_num: u8[3], _: 1,
+        }
+    }
+
+    /// The fields of [`REPLAY_GROUPS_1`].
+    pub struct ReplayGroup[1] {
+        word 0 {
+            grp_loaded: bool[1],
+            grp_active: bool[1] ReadOnly,
+            grp_paused: bool[1] ReadOnly,
+            grp_sct_idx_vld: bool[1],
+            grp_sct_idx: ConnectionSlot[12],
+            grp_pcp: u8[3], _: 5,
+            grp_unset_clr_seqnum: bool[1], _: 39,
+        }
+    }
+
+    /// The fields of [`REPLAY_GROUPS_2`].
+    pub struct ReplayGroup2[1] {
+        word 0 {
+            grp_loaded: bool[1],
+            grp_active: bool[1] ReadOnly,
+            grp_paused: bool[1] ReadOnly,
+            grp_sct_idx_vld: bool[1],
+            grp_sct_idx: ConnectionSlot[12],
+            grp_pcp: u8[3], _: 5,
+            grp_update_clr_seqnum_en: bool[1],
+            grp_update_clr_seqnum: u16[12], _: 27,
+        }
+    }
+
+    /// The fields of [`REPLAY_CELLS`]. The packet starts at the top of `word7`, and runs down.
+    pub struct ReplayCell[9] {
+        word 0 {
+            byte_len: u16[14] ReadOnly, _: 2,
+            fmt: bool[1] ReadOnly,
+            eopb: bool[1] ReadOnly,
+            eop: bool[1] ReadOnly,
+            sop: bool[1] ReadOnly, _: 44,
+        }
+        word 1 { word0: u64[64] ReadOnly, }
+        word 2 { word1: u64[64] ReadOnly, }
+        word 3 { word2: u64[64] ReadOnly, }
+        word 4 { word3: u64[64] ReadOnly, }
+        word 5 { word4: u64[64] ReadOnly, }
+        word 6 { word5: u64[64] ReadOnly, }
+        word 7 { word6: u64[64] ReadOnly, }
+        word 8 { word7: u64[64] ReadOnly, }
     }
 
     /// The fields of [`PACKET_OPTIONS`].
@@ -232,7 +308,7 @@ layouts! {
             start_epoch: u8[2], _: 6,
             to_flag: bool[1], _: 7,
             req_try: u8[3], _: 5,
-            rsp_status: u8[2], _: 6,
+            rsp_status: ResponseStatus[2], _: 6,
             sw_retry: bool[1], _: 7,
             pkt_sent: bool[1], _: 7,
             vld: bool[1], _: 15,
@@ -243,4 +319,38 @@ layouts! {
 /// The table of packets' states, which lies in a different place on each chip.
 pub fn packet_status(chip: Chip) -> Register<PacketStatus> {
     chip.choose(PACKET_STATUS_1, PACKET_STATUS_2)
+}
+
+/// The replay groups, as far as both chips have the same fields.
+pub fn replay_groups(chip: Chip) -> Register<ReplayGroup> {
+    chip.choose(REPLAY_GROUPS_1, REPLAY_GROUPS_2.viewed_as())
+}
+
+/// The top four bits of a packet tell the form of its fabric header, which the opcode follows.
+impl ReplayCell {
+    const FULL_HEADER: u64 = 4;
+    const SMALL_HEADER: u64 = 3;
+
+    /// The first cell of a packet that has the full header and this opcode, and is otherwise zero.
+    pub fn of_opcode(opcode: DmaOpcode) -> Self {
+        Self::new()
+            .with_sop(true)
+            .with_word7(Self::FULL_HEADER << 60)
+            .with_word5(u64::from(opcode.0) << 24)
+    }
+
+    /// The opcode of the packet that starts in this cell, if it has a known header.
+    pub fn opcode(&self) -> Option<DmaOpcode> {
+        let low_half = |byte: u64| DmaOpcode(byte as u8 & 0xf);
+        match (self.word7() >> 60, self.word6() >> 8) {
+            (Self::FULL_HEADER, _) => Some(low_half(self.word5() >> 24)),
+            // A small atomic has its operation in place of the opcode.
+            (Self::SMALL_HEADER, byte) => Some(match (byte & 0x40 != 0, byte & 0x10 != 0) {
+                (true, true) => DmaOpcode::FETCHING_ATOMIC,
+                (true, false) => DmaOpcode::ATOMIC,
+                (false, _) => low_half(byte),
+            }),
+            _ => None,
+        }
+    }
 }

@@ -79,8 +79,22 @@ counters! {
         UNORDERED_REQUESTS = "req_unordered" at 3,
         /// Responses received.
         RESPONSES = "responses_received" at 8,
+        /// Repeated requests, answered from the stored result and not run again.
+        REPEATED_REQUESTS = "trs_hit_on_req" at 15,
+        /// Responses that refused a packet for coming out of turn.
+        SEQUENCE_NACKS = "bad_seq_nacks" at 22,
+        /// Responses that refused a packet for want of a connection.
+        CONNECTION_NACKS = "no_tct_nacks" at 23,
+        /// Responses that refused a packet for want of room for its message.
+        MESSAGE_NACKS = "no_mst_nacks" at 24,
+        /// Responses that refused a packet for want of room for its result.
+        RESULT_NACKS = "no_trs_nacks" at 25,
+        /// Responses that refused a packet because its connection was not open.
+        UNKNOWN_CONNECTION_NACKS = "no_matching_tct" at 26,
         /// Packets that got no response in time.
         PACKET_TIMEOUTS = "spt_timeouts" at 30,
+        /// Packets sent again at software's request.
+        RESENT_PACKETS = "retry_srb_requests" at 33,
         /// Responses dropped because their packet was no longer waiting.
         LATE_RESPONSES = "rsp_dropped_inactive" at 46,
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use huygens_backend::DeviceName;
@@ -87,7 +88,9 @@ impl<'run> Rig<'run> {
             ..bus
         };
         let mut options = DeviceOptions::default();
-        options.packet_timeout = options.packet_timeout.mul_f64(scale);
+        // The card's own packet timeout on every device, and time for one or two resends.
+        options.packet_timeout = Some(Duration::from_millis(1100).mul_f64(scale));
+        options.peer_timeout = Duration::from_secs(3);
         options.skipped_steps.clone_from(&overrides.skipped);
         Ok(Self {
             helpers: Vec::new(),

@@ -10,6 +10,7 @@ mod demo;
 mod devices;
 mod doctor;
 mod fake_host;
+mod faults;
 mod hooks;
 mod listening;
 mod log;

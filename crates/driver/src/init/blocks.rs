@@ -43,22 +43,23 @@ pub(super) fn telemetry(hardware: &Hardware) -> Result<(), Error> {
     })
 }
 
-pub(super) fn packet_tracking(hardware: &Hardware, packet_timeout: Duration) {
+pub(super) fn packet_tracking(hardware: &Hardware) {
     let (registers, chip) = (&hardware.registers, hardware.chip());
     // Erratum 2848.
     registers.modify(tracking::CLEAR_FIFO_LIMITS, |limits| limits.with_mst_dealloc_fifo_limit(7));
     registers.modify(tracking::RESPONSE_FIFO_LIMITS, |limits| {
         limits.with_smt_cdt_ack_limit(7).with_spt_cdt_ack_limit(7).with_sct_cdt_ack_limit(7)
     });
-    // From about a microsecond to about a day.
-    let exponent =
-        (10..=46).rfind(|&exponent| chip.epoch(exponent) <= packet_timeout).unwrap_or(10);
+    let exponent = hardware.timeouts.packet_exponent;
+    // A target must remember a connection for longer than its sender goes on resending.
+    let outlasts_resends = |&exponent: &u8| chip.epoch(exponent) / 2 >= hardware.timeouts.peer;
+    let connection_exponent = (35..63).find(outlasts_resends).unwrap_or(63);
     registers.modify(tracking::TIMING, |timing| {
         timing
             .with_spt_timeout_epoch_sel(exponent)
             .with_sct_idle_epoch_sel(15)
             .with_sct_close_epoch_sel(exponent)
-            .with_tct_timeout_epoch_sel((exponent + 2).max(35))
+            .with_tct_timeout_epoch_sel(connection_exponent)
     });
 
     registers.modify(queues::CHANNEL_HASH, |hash| {

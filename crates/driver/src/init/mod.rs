@@ -62,10 +62,7 @@ steps! {
     /// Clears and starts the telemetry counters.
     Telemetry = "telemetry": |hardware, _| blocks::telemetry(hardware),
     /// Sets the packet timeouts and the choice of connections.
-    PacketTracking = "packet-tracking": |hardware, options| {
-        blocks::packet_tracking(hardware, options.packet_timeout);
-        Ok(())
-    },
+    PacketTracking = "packet-tracking": stores!(blocks::packet_tracking),
     /// Sets the timing of pause frames.
     NetworkInterface = "network-interface": stores!(blocks::network_interface),
     /// Sets the command queues' policies.

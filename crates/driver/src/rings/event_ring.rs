@@ -132,6 +132,13 @@ impl EventRing {
         }
     }
 
+    /// Whether the queue has overflowed since the last [`Self::take_loss`].
+    #[inline]
+    pub fn has_loss(&self) -> bool {
+        let status = self.memory.words()[1].load(Acquire);
+        EventQueueStatus::from_words(&[0, status]).unackd_dropped_event()
+    }
+
     /// Whether the queue has overflowed since the last call.
     pub fn take_loss(&mut self) -> bool {
         let word = &self.memory.words()[1];

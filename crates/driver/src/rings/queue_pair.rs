@@ -79,7 +79,7 @@ impl QueuePair {
     /// Takes the next event, whether or not it is an answer.
     ///
     /// # Errors
-    /// If the command queue has stopped, or the event is corrupt.
+    /// If the command queue has stopped, the event is corrupt, or there is none and some were lost.
     #[inline]
     pub fn take(&mut self) -> Result<Option<Event>, Error> {
         let event = self.events.take()?;
@@ -90,6 +90,7 @@ impl QueuePair {
             Some(event) if is_answer(event) => {
                 self.outstanding = self.outstanding.saturating_sub(1);
             }
+            None if self.events.has_loss() => return Err(Error::EventsLost),
             _ => {}
         }
         Ok(event)

@@ -62,6 +62,7 @@ pub struct Endpoint {
     bytes_in_flight: u64,
     fetching_atomics_in_flight: usize,
     must_fence: bool,
+    empty_polls: u16,
     /// Made when someone first wants to sleep.
     signal: OnceLock<Arc<Signal>>,
     /// Whether the next event may interrupt. A new queue's does.
@@ -123,6 +124,7 @@ impl Domain {
             bytes_in_flight: 0,
             fetching_atomics_in_flight: 0,
             must_fence: false,
+            empty_polls: 0,
             signal: OnceLock::new(),
             is_armed: true,
             domain: self.clone(),
@@ -164,6 +166,7 @@ impl Endpoint {
         if let Some(completion) = self.take_ready()? {
             return Ok(Some(completion));
         }
+        self.note_empty_poll()?;
         self.domain.0.bus.scheduler.poll();
         self.take_from_nic()
     }

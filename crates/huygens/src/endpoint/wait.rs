@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind};
 
 /// About what going to sleep and being woken costs both sides, many times over.
 pub(crate) const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
+/// On a card a check takes a few microseconds.
+const EMPTY_POLLS_PER_CHECK: u16 = 4096;
 /// Slower than any working fabric, in bytes a second.
 const SLOWEST_TRANSFER: u64 = 1 << 20;
 
@@ -55,6 +57,7 @@ impl Endpoint {
         self.collect()?;
         let may_sleep = self.ready.is_empty() && self.arm()?;
         if may_sleep {
+            self.domain.device().check().lift()?;
             let scheduler = &self.domain.0.bus.scheduler;
             self.conversations.as_ref().map_or(Ok(()), |it| it.set_alarm(scheduler.now()))?;
             scheduler.hand_over();
@@ -89,6 +92,14 @@ impl Endpoint {
         self.event_queue.set_interrupt(InterruptTarget::Raise(Arc::clone(signal))).lift()?;
         self.is_armed = true;
         Ok(self.ready.is_empty() && self.queues.events().arm())
+    }
+
+    /// Now and then, finds out whether there is nothing because the device has failed.
+    #[inline]
+    pub(super) fn note_empty_poll(&mut self) -> Result<(), Error> {
+        self.empty_polls = self.empty_polls.wrapping_add(1);
+        let is_due = self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_CHECK);
+        if is_due { self.domain.device().check().lift() } else { Ok(()) }
     }
 
     /// An armed queue would cost a system call after every acknowledgement.
@@ -140,6 +151,7 @@ impl Endpoint {
             if let Some(outcome) = scheduler.poll_for(polling, || attempt(self).transpose()) {
                 return outcome.map(Some);
             }
+            self.domain.device().check().lift()?;
             let now = scheduler.now();
             let deadline = *deadline.get_or_insert(now + timeout.saturating_sub(polling));
             if now >= deadline {
@@ -150,7 +162,9 @@ impl Endpoint {
                 && let Some(signal) = self.signal.get()
             {
                 let due = self.conversations.as_ref().and_then(|it| it.next_due());
-                scheduler.sleep(signal, due.map_or(deadline, |due| due.min(deadline)));
+                // A device that has gone, or was reset, does not interrupt to say so.
+                let check = (self.in_flight() > 0).then(|| now + self.domain.0.peer_timeout / 4);
+                scheduler.sleep(signal, due.into_iter().chain(check).fold(deadline, Ord::min));
             }
         }
     }

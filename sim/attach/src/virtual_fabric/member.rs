@@ -9,6 +9,7 @@ use huygens_bus::{
     BusError, FabricManager, Network, Observer, Route, Scheduler, Signal, Timestamp, lock,
 };
 use huygens_cassini::NodeId;
+use huygens_sim_fabric::Cable;
 use huygens_sim_fabric::trees::Trees;
 use huygens_sim_host::{Posted, Steering};
 use huygens_sim_nic::Nic;
@@ -17,10 +18,13 @@ use super::agenda::Party;
 use super::program::Pause;
 use super::world::World;
 use crate::card::{Card, Wiring};
+use crate::faults::Saboteur;
 use crate::hesitation::Hesitation;
 
 /// The furthest that one poll moves the clock, since the poller's own deadline is not known.
 const LONGEST_POLL: Duration = Duration::from_micros(100);
+/// Rounded down, about 4 ms on both chips: thousands of round trips.
+const PACKET_TIMEOUT: Duration = Duration::from_millis(5);
 /// A program may be going round several queues, so it waits only after this many empty polls.
 const EMPTY_POLLS_PER_PAUSE: u32 = 4;
 
@@ -30,6 +34,7 @@ pub(super) struct SwitchPort {
     node: NodeId,
     trees: Trees,
     pub(super) hesitation: Option<Hesitation>,
+    pub(super) saboteur: Option<Saboteur>,
     /// It has a turn at the present time. This spares a store to a register the agenda's lock.
     pub(super) is_on_agenda: bool,
     is_plugged: bool,
@@ -56,6 +61,7 @@ impl SwitchPort {
             node,
             trees: Trees::new(node),
             hesitation: None,
+            saboteur: None,
             is_on_agenda: false,
             is_plugged: true,
         })
@@ -82,11 +88,13 @@ impl Wiring for SwitchPort {
         nic.set_time(now);
         let landed = host.set_time(now);
         self.trees.set_time(now);
-        let mut port = switch.port(self.node);
-        let mut cable = self.trees.around(&mut port);
-        let worked = match &mut self.hesitation {
-            Some(hesitation) => hesitation.step(nic, host, &mut cable),
-            None => nic.step(host, &mut cable),
+        let mut cable = switch.port(self.node);
+        let hesitation = self.hesitation.as_mut();
+        let worked = match &mut self.saboteur {
+            Some(saboteur) => saboteur.step(nic, &mut cable, now, |nic, cable| {
+                step(nic, host, &mut self.trees.around(cable), hesitation)
+            }),
+            None => step(nic, host, &mut self.trees.around(&mut cable), hesitation),
         };
         if worked || landed {
             self.world.note_work(self.node, now);
@@ -103,6 +111,18 @@ impl Wiring for SwitchPort {
             let now = self.world.now();
             lock(&self.world.agenda).schedule(Party::Nic(self.node), now);
         }
+    }
+}
+
+fn step(
+    nic: &mut Nic,
+    host: &mut Posted<Steering>,
+    cable: &mut impl Cable,
+    hesitation: Option<&mut Hesitation>,
+) -> bool {
+    match hesitation {
+        Some(hesitation) => hesitation.step(nic, host, cable),
+        None => nic.step(host, cable),
     }
 }
 
@@ -167,6 +187,10 @@ impl Network for Card<SwitchPort, Member> {
 
     fn route(&self) -> Route {
         Route::LOCAL
+    }
+
+    fn packet_timeout(&self) -> Duration {
+        PACKET_TIMEOUT
     }
 
     fn connect(&self, node: NodeId, route: &Route) -> Result<(), BusError> {

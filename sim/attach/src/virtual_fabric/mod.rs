@@ -4,6 +4,7 @@
 //! [`Program`] that has work, and when none has the clock jumps to the next moment at which one will.
 
 mod agenda;
+mod faults;
 mod member;
 mod program;
 mod world;
@@ -79,6 +80,7 @@ impl VirtualFabric {
         let steering = Steering::new(DirectHost::default(), storage.clone());
         let slot = Slot::new(chip, node, port, Posted::new(steering, host.posting, world.draw()))?;
         lock(&world.slots).insert(node, Arc::downgrade(&slot));
+        self.welcome(node);
         let persistence = storage.seam(Arc::new(StoragePace {
             world: Arc::downgrade(world),
             node,
@@ -169,7 +171,8 @@ impl VirtualFabric {
     /// Makes the host of `node` answer "not yet" to this share of its NIC's DMA, picked by seed.
     /// At 100 percent the NIC stands still, and packets wait at its port.
     pub fn set_hesitation(&self, node: NodeId, percent: u32) {
-        let hesitation = (percent > 0).then(|| Hesitation::new(percent, self.0.draw()));
+        let seed = self.0.draw();
+        let hesitation = (percent > 0).then(|| Hesitation::new(percent, seed));
         self.change(node, |machine| machine.wiring.hesitation = hesitation);
     }
 

@@ -12,9 +12,11 @@ use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
 use super::agenda::{Agenda, Party};
+use super::faults::Newcomers;
 use super::member::SwitchPort;
 use super::program::{Pause, Program, ProgramId};
 use crate::card::{Slot, Wiring};
+use crate::faults::Saboteur;
 
 /// The locks are taken in this order: a node's machine, `switch`, `agenda`. No other is taken while
 /// one of the rest is held, and none is held while a program runs.
@@ -28,6 +30,7 @@ pub(super) struct World {
     pub(super) storage: Mutex<BTreeMap<NodeId, Storage>>,
     pub(super) random: Mutex<ChaCha8Rng>,
     pub(super) timeline: Timeline,
+    pub(super) newcomers: Mutex<Newcomers>,
     programs: Mutex<Programs>,
 }
 
@@ -64,6 +67,7 @@ impl World {
             storage: Mutex::default(),
             random: Mutex::new(random),
             timeline: Timeline::default(),
+            newcomers: Mutex::default(),
             programs: Mutex::default(),
         }
     }
@@ -135,8 +139,9 @@ impl World {
         machine.wiring.is_on_agenda = worked;
         let arrival = lock(&self.switch).next_arrival(node);
         let engines = machine.wiring.trees().set_time(now);
+        let mishap = machine.wiring.saboteur.as_ref().and_then(Saboteur::next_deadline);
         let deadlines =
-            [machine.nic.next_deadline(), machine.host.next_deadline(), arrival, engines];
+            [machine.nic.next_deadline(), machine.host.next_deadline(), arrival, engines, mishap];
         let soonest = now + Duration::from_nanos(1);
         let next = deadlines.into_iter().flatten().min().map(|next| next.max(soonest));
         if let Some(next) = if worked { Some(now) } else { next } {

@@ -105,7 +105,9 @@ fn without_the_traffic_class_nothing_is_answered() {
     for chip in Chip::ALL {
         let mut pair = Pair::skipping(chip, TARGET, InitStep::TrafficClass);
         assert_eq!(only(&put_and_wait(&mut pair)).return_code(), ReturnCode::UNDELIVERABLE);
-        assert_eq!(pair.fabric.take_trace().len(), 1);
+        let (crossings, requests) =
+            (pair.fabric.take_trace(), pair.initiator.count(telemetry::PACKETS_SENT));
+        assert!(requests > 0 && crossings.len() as u64 == requests);
     }
 }
 
@@ -129,7 +131,10 @@ fn with_the_wrong_node_id_a_nic_discards_what_arrives() {
     });
     assert_eq!(only(&put_and_wait(&mut pair)).return_code(), ReturnCode::UNDELIVERABLE);
     assert_eq!(pair.target.take_flags(), [errors::WRONG_NODE]);
-    assert_eq!(pair.target.count(telemetry::WRONG_NODE_PACKETS), 1);
+    assert_eq!(
+        pair.target.count(telemetry::WRONG_NODE_PACKETS),
+        pair.initiator.count(telemetry::PACKETS_SENT)
+    );
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod noise;
 mod paging;
 mod refusals;
 mod registers;
+mod resends;
 mod rig;
 mod strict;
 mod taps;

@@ -17,7 +17,7 @@ use huygens_cassini::{
 use huygens_driver::rings::CommandRing;
 use huygens_driver::{DeviceOptions, PortalOptions, Translation};
 use huygens_sim_attach::VirtualFabric;
-use huygens_sim_fabric::{Request, RequestKind};
+use huygens_sim_fabric::{Request, RequestKind, Sequence};
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -47,7 +47,7 @@ fn awkward(random: &mut ChaCha8Rng) -> u64 {
 /// Lost packets are cancelled quickly, so that teardown is cheap.
 fn impatient_pair(seed: u64) -> Pair {
     let (fabric, mut options) = (VirtualFabric::new(seed), DeviceOptions::default());
-    options.packet_timeout = Duration::from_millis(1);
+    options.peer_timeout = Duration::from_millis(1);
     let chip = Chip::ALL[seed as usize % 2];
     let [initiator, target] = [INITIATOR, TARGET]
         .map(|id| Node::open(&fabric, fabric.attach(chip, id).unwrap(), &options));
@@ -172,6 +172,13 @@ fn random_ring_contents_leave_another_groups_memory_alone_and_the_nics_working()
 }
 
 fn mutated_request(mut request: Request, random: &mut ChaCha8Rng) -> Request {
+    // As it is, it would only be a repeat.
+    request.sequence = if random.random_ratio(1, 4) {
+        let place = Sequence::from_bits(random.random()).with_number(random.random_range(0..4));
+        place.with_connection(random.random_range(1..100))
+    } else {
+        Sequence::NONE
+    };
     for _ in 0..random.random_range(0..4) {
         let value = awkward(random);
         match random.random_range(0..12) {

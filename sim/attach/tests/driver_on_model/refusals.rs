@@ -81,6 +81,7 @@ fn a_destination_that_is_not_unicast_has_an_invalid_format() {
     let mut pair = Pair::skipping(Chip::Cassini1, TARGET, InitStep::NodeId);
     pair.initiator.run(pair.put(8));
     let (mut request, [_, there]) = (pair.take_requests()[0], pair.memories());
+    request.sequence = request.sequence.next();
     request.destination.address = FabricAddress::from_bits(MulticastAddress::new().into_bits() ^ 1);
     pair.fabric.inject(TARGET, &request, &[0; 8]);
     pair.fabric.run_for(SETTLE);

@@ -36,8 +36,8 @@ pub(crate) const BUFFER: BufferId = BufferId::wrapping(1);
 pub(crate) const MEMORY_BYTES: usize = 32 << 10;
 /// Long enough for any transfer here, and far shorter than the packet timeout.
 pub(crate) const SETTLE: Duration = Duration::from_millis(1);
-/// Long enough for the default packet timeout to pass.
-pub(crate) const TIME_OUT: Duration = Duration::from_millis(1400);
+/// The default peer timeout.
+pub(crate) const TIME_OUT: Duration = Duration::from_secs(10);
 pub(crate) const ADD_WORD: AtomicFunction = AtomicFunction {
     operation: AtomicOperation::SUM,
     operand_type: AtomicType::UINT64,

@@ -15,7 +15,8 @@ const PUTS: u64 = 4;
 fn order_of_puts(is_restricted: bool) -> Vec<u64> {
     let fabric = format!("reordering-{is_restricted}-{}", std::process::id());
     let mut options = DeviceOptions::default();
-    options.packet_timeout = Duration::from_secs(30);
+    options.peer_timeout = Duration::from_secs(30);
+    options.packet_timeout = Some(options.peer_timeout);
     let [initiator, target] = [INITIATOR, TARGET].map(|node| {
         let mut nic = InProcess::on_fabric(fabric.as_bytes());
         nic.node = Some(node);
@@ -31,7 +32,7 @@ fn order_of_puts(is_restricted: bool) -> Vec<u64> {
     pair.initiator.transmit.launch();
 
     let (Bus { scheduler, .. }, mut order) = (pair.initiator.device.bus().clone(), Vec::new());
-    let all_answered = scheduler.poll_for(options.packet_timeout, || {
+    let all_answered = scheduler.poll_for(options.peer_timeout, || {
         for event in drain(&mut pair.initiator.events) {
             assert_eq!(event.return_code(), ReturnCode::OK);
             order.push(event.initiator().unwrap().user_ptr());

@@ -1,4 +1,4 @@
-//! Packets that get no answer time out, and the driver cancels them.
+//! Packets that never get an answer time out, and in the end the driver cancels them.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use huygens_cassini::{
     Chip, DmaOpcode, EventType, NodeId, PACKET_PAYLOAD_BYTES, PacketSlot, ReturnCode,
 };
 use huygens_driver::{DeviceOptions, InitStep};
-use huygens_sim_attach::VirtualFabric;
+use huygens_sim_attach::{Faults, VirtualFabric};
 
 use crate::rig::{
     ADD_WORD, INITIATOR, Node, Pair, TARGET, TIME_OUT, assert_holds, destination, only, outcomes,
@@ -87,17 +87,20 @@ fn a_dead_peer_does_not_hold_up_a_live_one() {
 
 #[test]
 fn a_message_with_more_packets_than_slots_fails_once_and_gives_every_slot_back() {
-    let mut pair = Pair::skipping(Chip::Cassini1, TARGET, InitStep::TrafficClass);
-    let get = pair.get(3 * PacketSlot::COUNT * PACKET_PAYLOAD_BYTES);
-    for round in 1..=3 {
+    let (fabric, mut options) = (VirtualFabric::new(1), DeviceOptions::default());
+    options.packet_timeout = Some(TIME_OUT / 2);
+    let initiator =
+        Node::open(&fabric, fabric.attach(Chip::Cassini1, INITIATOR).unwrap(), &options);
+    let mut pair = Pair::around(initiator);
+    fabric.set_faults_of(TARGET, &Faults::none().partition(&[], Duration::ZERO..Duration::MAX));
+    // No connection's window limits it.
+    let get = pair.get(3 * PacketSlot::COUNT * PACKET_PAYLOAD_BYTES).with_restricted(true);
+    for round in 1..=2 {
         assert_eq!(pair.initiator.send(|ring| ring.push_dma(get)), []);
         let events = wait_for_timeouts(&mut pair);
         assert_eq!(outcomes(&events), [(EventType::REPLY, ReturnCode::UNDELIVERABLE)]);
-        assert_eq!(pair.take_requests().len(), PacketSlot::COUNT);
-        assert_eq!(
-            pair.initiator.count(telemetry::PACKET_TIMEOUTS),
-            round * PacketSlot::COUNT as u64
-        );
+        let first_tries = pair.initiator.count(telemetry::UNORDERED_REQUESTS);
+        assert_eq!(first_tries, round * PacketSlot::COUNT as u64);
     }
     assert_eq!(pair.initiator.count(telemetry::EVENTS_DROPPED), 0);
     assert_goes_on(&mut pair);
@@ -131,11 +134,12 @@ fn a_late_response_is_dropped_even_though_its_slot_is_in_use_again() {
     let second = get.with_remote_offset(100).with_local_addr(get.local_addr().offset(200));
     pair.initiator.send(|ring| ring.push_dma(second));
     let requests = pair.take_requests();
-    assert_eq!(requests[0].tag.slot(), requests[1].tag.slot());
+    let (latest, copies_of_the_first) = requests.split_last().unwrap();
+    assert_eq!(copies_of_the_first[0].tag.slot(), latest.tag.slot());
 
     pair.fabric.set_hesitation(TARGET, 0);
     assert_eq!(only(&pair.initiator.take_events()).return_code(), ReturnCode::OK);
-    assert_eq!(pair.initiator.count(telemetry::LATE_RESPONSES), 1);
+    assert_eq!(pair.initiator.count(telemetry::LATE_RESPONSES), copies_of_the_first.len() as u64);
     here[200..208].copy_from_slice(&there[100..108]);
     assert_holds(&pair.initiator.memory, &here);
 }
@@ -144,7 +148,7 @@ fn a_late_response_is_dropped_even_though_its_slot_is_in_use_again() {
 fn the_packet_timeout_is_the_power_of_two_of_clocks_below_the_option() {
     for chip in Chip::ALL {
         let (fabric, mut options) = (VirtualFabric::new(1), DeviceOptions::default());
-        options.packet_timeout = Duration::from_millis(100);
+        options.packet_timeout = Some(Duration::from_millis(100));
         let mut pair =
             Pair::around(Node::open(&fabric, fabric.attach(chip, INITIATOR).unwrap(), &options));
         pair.initiator
@@ -155,7 +159,7 @@ fn the_packet_timeout_is_the_power_of_two_of_clocks_below_the_option() {
         let timeout = chip.epoch(26);
         fabric.run_for(timeout * 99 / 100);
         assert_eq!(pair.initiator.count(telemetry::PACKET_TIMEOUTS), 0);
-        fabric.run_for(timeout / 7);
+        fabric.run_for(timeout * 52 / 100);
         assert_eq!(pair.initiator.count(telemetry::PACKET_TIMEOUTS), 1);
     }
 }

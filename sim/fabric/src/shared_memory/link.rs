@@ -114,12 +114,12 @@ impl Link {
         };
         let payload =
             rings.payload(Direction::Requests, sent, is_burst, request.payload_bytes.into());
-        let header = match payload.map_or(Filling::Failed, fill) {
-            Filling::Done => request.encode(),
-            Filling::Failed => request.without_source().encode(),
+        match payload.map_or(Filling::Failed, fill) {
+            Filling::Done => rings.publish_request(&sent, request),
+            Filling::Failed => rings.publish_request(&sent, &request.without_source()),
             Filling::Later => return Departure::Withheld,
-        };
-        rings.publish(Direction::Requests, sent.packets, header);
+        }
+        self.sent.note_sequence(request.sequence);
         let reply_bytes = request.reply_bytes() as u16;
         self.expected[(sent.packets % SLOTS) as usize] = Expected { is_burst, reply_bytes };
         self.sent.advance(is_burst);
@@ -135,7 +135,7 @@ impl Link {
         let start = self.received.packets;
         while self.received.packets < start + BATCH {
             let taken = match self.reads {
-                Direction::Requests => answer(*peer, rings, self.received, receiver)?,
+                Direction::Requests => answer(*peer, rings, &mut self.received, receiver)?,
                 Direction::Responses if self.received.packets == self.sent.packets => None,
                 Direction::Responses => {
                     let expected = self.expected[(self.received.packets % SLOTS) as usize];
@@ -214,12 +214,11 @@ impl Link {
 fn answer(
     peer: NodeId,
     rings: &Rings,
-    position: Position,
+    next: &mut Position,
     receiver: &mut impl Receiver,
 ) -> Result<Option<bool>, Garbage> {
-    let Some(header) = rings.peek(Direction::Requests, position.packets)? else { return Ok(None) };
-    let request = Request::decode(header);
-    let is_burst = request.packets > 1;
+    let Some(request) = rings.peek_request(next)? else { return Ok(None) };
+    let (position, is_burst) = (*next, request.packets > 1);
     let payload =
         rings.payload(Direction::Requests, position, is_burst, request.payload_bytes.into())?;
     let reply = rings.payload(Direction::Responses, position, is_burst, request.reply_bytes())?;
@@ -231,6 +230,7 @@ fn answer(
     };
     let Reception::Done(response) = reception else { return Ok(None) };
     rings.publish(Direction::Responses, position.packets, Response::encode(response.as_ref()));
+    next.note_sequence(request.sequence);
     Ok(Some(is_burst))
 }
 

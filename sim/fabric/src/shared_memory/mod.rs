@@ -275,6 +275,11 @@ impl Cable for SharedMemoryCable {
     }
 
     #[inline]
+    fn is_lossless(&self, _: NodeId) -> bool {
+        true
+    }
+
+    #[inline]
     fn send(
         &mut self,
         node: NodeId,

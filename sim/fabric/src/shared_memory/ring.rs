@@ -6,7 +6,9 @@
 //!
 //! A slot is two cache lines: the header, then the payload if it is small. A larger payload goes
 //! in the slot's own cell, and a burst's in the next of a few large cells. The header's first word carries a stamp that changes with every lap,
-//! so a reader polls the slot itself, and a small packet costs one cache line.
+//! so a reader polls the slot itself, and a small packet costs one cache line. To keep it so, a
+//! request's sequence is left out if it follows from the one before. Any other is the slot's last
+//! word.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicU64;
@@ -15,8 +17,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use huygens_bus::{Memory, PAGE_BYTES, VolatileSlice};
 use huygens_cassini::PACKET_PAYLOAD_BYTES;
 
-use crate::packet::CABLE_BITS;
-use crate::{MAX_BURST_PACKETS, Request, Response};
+use crate::packet::{CABLE_BITS, SPARE_BITS_SHIFT};
+use crate::{MAX_BURST_PACKETS, Request, Response, Sequence};
 
 pub(super) const SLOTS: u64 = 128;
 /// Enough for both ends to be copying at once, and few enough to stay in a core's cache.
@@ -28,6 +30,9 @@ const BURST_CELLS_START: usize = CELLS_START + SLOTS as usize * PACKET_PAYLOAD_B
 const RING_BYTES: usize = BURST_CELLS_START + BURST_CELLS as usize * BURST_BYTES;
 /// A page for the two ends' parking words, then the rings.
 pub(super) const LINK_BYTES: NonZeroUsize = NonZeroUsize::new(PAGE_BYTES + 2 * RING_BYTES).unwrap();
+
+/// The words of a request that lie at the start of its slot.
+const SHORT_REQUEST_WORDS: usize = Request::WORDS - 1;
 
 /// The peer wrote something that no correct peer would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +50,8 @@ pub(super) enum Direction {
 pub(super) struct Position {
     pub(super) packets: u64,
     pub(super) bursts: u64,
+    /// That of the last request that had one.
+    sequence: Sequence,
 }
 
 impl Position {
@@ -52,6 +59,20 @@ impl Position {
     pub(super) fn advance(&mut self, is_burst: bool) {
         self.packets += 1;
         self.bursts += u64::from(is_burst);
+    }
+
+    #[inline]
+    pub(super) fn note_sequence(&mut self, sequence: Sequence) {
+        if !sequence.is_none() {
+            self.sequence = sequence;
+        }
+    }
+
+    /// The sequences that a request here can name by number. The next number means any other.
+    #[inline]
+    fn likely_sequences(&self) -> [Sequence; 3] {
+        let next = self.sequence.next();
+        [Sequence::NONE, next, next.with_is_oldest(true)]
     }
 }
 
@@ -101,6 +122,39 @@ impl Rings {
         slot[0].store(header[0] | stamp(number), Release);
     }
 
+    /// The request at `position`, if it has been written.
+    #[inline]
+    pub(super) fn peek_request(&self, position: &Position) -> Result<Option<Request>, Garbage> {
+        let short = self.peek::<SHORT_REQUEST_WORDS>(Direction::Requests, position.packets)?;
+        Ok(short.map(|short| {
+            let named = (short[0] >> SPARE_BITS_SHIFT) as usize % 4;
+            let sequence = position.likely_sequences().get(named).map_or_else(
+                || self.sequence_word(position).load(Relaxed),
+                |likely| likely.into_bits(),
+            );
+            Request::decode(std::array::from_fn(|word| *short.get(word).unwrap_or(&sequence)))
+        }))
+    }
+
+    /// Writes the request at `position`, whose payload is in place.
+    #[inline]
+    pub(super) fn publish_request(&self, position: &Position, request: &Request) {
+        let [mut short @ .., sequence] = request.encode();
+        let likely = position.likely_sequences();
+        let named = likely.iter().position(|&it| it == request.sequence).unwrap_or_else(|| {
+            self.sequence_word(position).store(sequence, Relaxed);
+            likely.len()
+        });
+        short[0] |= (named as u64) << SPARE_BITS_SHIFT;
+        self.publish(Direction::Requests, position.packets, short);
+    }
+
+    #[inline]
+    fn sequence_word(&self, position: &Position) -> &AtomicU64 {
+        const SLOT_WORDS: usize = SLOT_BYTES / 8;
+        &self.header::<SLOT_WORDS>(Direction::Requests, position.packets)[SLOT_WORDS - 1]
+    }
+
     /// Where a payload of `bytes` lies for the packet or burst at `position`.
     #[inline]
     pub(super) fn payload(
@@ -111,7 +165,7 @@ impl Rings {
         bytes: usize,
     ) -> Result<VolatileSlice<'_>, Garbage> {
         let header_bytes = 8 * match direction {
-            Direction::Requests => Request::WORDS,
+            Direction::Requests => SHORT_REQUEST_WORDS,
             Direction::Responses => Response::WORDS,
         };
         let index = (position.packets % SLOTS) as usize;
@@ -119,7 +173,7 @@ impl Rings {
             ..=BURST_BYTES if is_burst => {
                 BURST_CELLS_START + (position.bursts % BURST_CELLS) as usize * BURST_BYTES
             }
-            _ if header_bytes + bytes <= SLOT_BYTES => index * SLOT_BYTES + header_bytes,
+            _ if header_bytes + bytes <= SLOT_BYTES - 8 => index * SLOT_BYTES + header_bytes,
             ..=PACKET_PAYLOAD_BYTES => CELLS_START + index * PACKET_PAYLOAD_BYTES,
             _ => return Err(Garbage),
         };

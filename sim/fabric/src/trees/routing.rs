@@ -122,6 +122,11 @@ impl<C: Cable> Cable for TreeCable<'_, C> {
     }
 
     #[inline]
+    fn is_lossless(&self, node: NodeId) -> bool {
+        self.cable.is_lossless(node)
+    }
+
+    #[inline]
     fn send(
         &mut self,
         node: NodeId,
