@@ -63,6 +63,7 @@ impl Endpoint {
             prepared.pending.counters =
                 Some(Box::new(Counters { _counter: counter, trigger: Some(trigger) }));
             self.occupy(prepared.pending);
+            self.unsynced.has_triggered_write |= operation.verb().writes();
         } else {
             prepared.pending.counters =
                 Some(Box::new(Counters { _counter: counter, trigger: None }));

@@ -15,6 +15,8 @@ pub(super) struct Unsynced {
     /// A node whose region was written, and cannot persist.
     volatile: Option<NodeId>,
     first_failure: Option<Error>,
+    /// A write has waited for a counter, so a later flush may have passed it.
+    pub(super) has_triggered_write: bool,
 }
 
 impl Unsynced {
@@ -78,7 +80,8 @@ impl Unsynced {
 
     /// If the flush fails, that is noted in its turn.
     fn note_persist(&mut self, region: &RemoteRegion, span: Span) {
-        if let Ok(place) = self.place_of(region)
+        if !self.has_triggered_write
+            && let Ok(place) = self.place_of(region)
             && span.covers(self.regions[place].1)
         {
             self.regions.remove(place);
@@ -93,12 +96,16 @@ impl Unsynced {
 impl Endpoint {
     /// Returns when every write that this endpoint has posted is persistent, in whichever region,
     /// as `fsync` does for a file. The regions are flushed side by side. Earlier operations'
-    /// completions are kept for [`Self::poll`].
+    /// completions are kept for [`Self::poll`]. It first waits for writes that wait for a counter.
     ///
     /// # Errors
     /// If any write or flush has failed since the last call, or went to a region that does not
     /// give [`REMOTE_PERSIST`](Access::REMOTE_PERSIST). The rest are persistent all the same.
     pub fn sync(&mut self) -> Result<(), Error> {
+        if self.unsynced.has_triggered_write {
+            self.wait_until_idle()?;
+            self.unsynced.has_triggered_write = false;
+        }
         let first = self.posted;
         while let Some(&(region, span)) = self.unsynced.regions.last() {
             // Posting it takes the region off the list.

@@ -242,3 +242,18 @@ fn a_slow_sync_holds_up_neither_reads_nor_other_regions() {
     rig.endpoint.wait_until_idle().unwrap();
     assert!(rig.cluster.elapsed() >= Duration::from_millis(400));
 }
+
+#[test]
+fn sync_covers_a_write_that_was_waiting_for_a_counter_when_a_flush_passed_it() {
+    let mut rig = Rig::new(Platform::Steered);
+    let go = rig.client.counter().unwrap();
+    let put = Operation::put(rig.source.slice(..4096), rig.remote.at(0));
+    rig.endpoint.post(put.after(&go, 1).quiet()).unwrap();
+    drop(rig.endpoint.run(Operation::persist(&rig.remote)).unwrap());
+    let _starter = rig.client.spawn(move |client| {
+        client.sleep(Duration::from_millis(1));
+        go.add(1).unwrap();
+    });
+    rig.endpoint.sync().unwrap();
+    assert!(rig.media()[..4096] == pattern(4096));
+}
