@@ -231,7 +231,9 @@ impl Counter {
         for command in command.into_iter().chain([self.command(CountingEventOpcode::GET)]) {
             push(&mut desk.commands, command)?;
         }
-        let copy = domain.0.bus.scheduler.poll_for(COMMAND_TIMEOUT, || event.take_write_back());
+        // A failure causes a write-back too, so one alone does not show that `command` has run.
+        let answer = || desk.commands.is_drained().then(|| event.take_write_back()).flatten();
+        let copy = domain.0.bus.scheduler.poll_for(COMMAND_TIMEOUT, answer);
         let copy = copy
             .ok_or_else(|| domain.device().explain_timeout("a counter's value", COMMAND_TIMEOUT))
             .lift()?;

@@ -154,6 +154,11 @@ impl CommandRing {
         Some(self.status().return_code()).filter(|&code| code != ReturnCode::OK)
     }
 
+    /// Whether the NIC has taken every command. It says so promptly only on a small ring.
+    pub fn is_drained(&self) -> bool {
+        2 * u32::from(self.status().rd_ptr()) == self.write
+    }
+
     fn low_latency_form(&self) -> Option<LowLatencyLaunch> {
         if self.kind != RingKind::Transmit || self.launched == self.write {
             return None;
