@@ -170,9 +170,10 @@ impl Domain {
     /// # Safety
     /// The range must stay valid for reads, and for writes unless the registration is
     /// [read-only](Registration::read_only), until the region has been dropped and every operation
-    /// posted with it has completed, or its endpoint has been dropped. Forgetting either makes
-    /// that forever. No Rust reference to a part of the range may be live while the NIC or the
-    /// region's methods write that part, and no mutable one while they read it.
+    /// or message posted with it has completed, or its endpoint or every clone of its messenger has
+    /// been dropped. Forgetting either makes that forever. No Rust reference to a part of the range
+    /// may be live while the NIC, a receive or the region's methods write that part, and no mutable
+    /// one while they read it.
     #[expect(unsafe_code, reason = "passes the caller's promise on to the seam")]
     #[track_caller]
     pub unsafe fn register_raw(

@@ -52,7 +52,7 @@ impl Nic {
             )
             .with_node(put.source);
         let (start, remote_offset) =
-            (fit.start.offset(delivered.into()), put.remote_offset + u64::from(delivered));
+            (fit.start.offset(delivered.into()), put.remote_offset.wrapping_add(delivered.into()));
         let queue =
             if entry.event_comm_disable() { EventQueueId::ZERO } else { portal.eq_handle() };
         let is_issued = settings.get_en()

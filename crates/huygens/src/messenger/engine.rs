@@ -118,7 +118,7 @@ impl Engine {
                 readings: 0,
                 wants_reading: false,
             },
-            sender: Sender::new(peer_timeout),
+            sender: Sender::new(peer_timeout, bus.scheduler.random()),
             receiver: Receiver::new(unexpected, Gate::new(domain.chip(), peer_timeout), shelf),
             sleepers: Vec::new(),
             unanswered_setup: 2 + portals.len(),
@@ -141,6 +141,10 @@ impl Engine {
     /// So many completions wait to be taken that no more are made.
     pub(super) fn is_backed_up(&self) -> bool {
         self.shop.completions.ready.len() >= 4 * self.depth
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.sender.sends.is_empty() && self.receiver.receives.is_empty()
     }
 
     pub(super) fn post_send(
@@ -339,11 +343,15 @@ impl Engine {
         if (event.event_type(), event.return_code()) == (EventType::PUT, ReturnCode::OK) {
             let peer = Peer::from_id(event.initiator());
             match Notice::decode(event) {
-                Notice::Stalled { drops, next } => {
+                Some(Notice::Stalled { drops, next }) => {
                     self.receiver.gate.note_stalled(peer, drops, next);
                 }
-                Notice::Resume => self.sender.resume(peer),
-                Notice::Ping => {}
+                Some(Notice::Resume) => self.sender.resume(peer),
+                Some(Notice::Ping(send, id)) => self.receiver.note_ping(peer, send, id),
+                Some(Notice::Forgotten(send)) => {
+                    self.sender.take_forgotten(peer, send, &mut self.shop);
+                }
+                None => {}
             }
         }
     }

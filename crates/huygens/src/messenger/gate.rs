@@ -13,6 +13,7 @@ use huygens_cassini::{Chip, PortalState, ReturnCode};
 
 use super::Peer;
 use super::engine::Workshop;
+use super::notices::MAX_ASKERS;
 use super::wire::Notice;
 
 /// Enables a portal whatever it has dropped.
@@ -52,7 +53,9 @@ impl Gate {
 
     pub(super) fn note_stalled(&mut self, peer: Peer, drops: u32, next: u64) {
         self.reported_drops = self.reported_drops.saturating_add(drops);
-        self.stalled.insert(peer, next);
+        if self.stalled.len() < MAX_ASKERS {
+            self.stalled.insert(peer, next);
+        }
         self.must_reconsider = true;
     }
 
@@ -91,7 +94,9 @@ impl Gate {
             self.offered_drops = Some(std::mem::take(&mut self.reported_drops));
             return shop.queues.enable(shop.queues.messages.portal.id(), count);
         }
-        if std::mem::take(&mut self.must_reconsider) || is_room {
+        // A report that came after its deadline would open the portal too early the next time.
+        self.reported_drops = 0;
+        if !shop.notices.is_congested() && (std::mem::take(&mut self.must_reconsider) || is_room) {
             self.stalled.retain(|&peer, &mut next| {
                 let may_go_on = is_room || is_expected(peer, next);
                 if may_go_on {

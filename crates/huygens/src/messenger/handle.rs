@@ -1,5 +1,7 @@
 //! Sharing an engine among threads, chores and its alarm; waiting for it; and closing it.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -11,6 +13,8 @@ use crate::error::Lift;
 use crate::{Domain, Error, ErrorKind};
 
 const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
+/// On a card a check takes a few microseconds.
+const EMPTY_POLLS_PER_CHECK: u32 = 4096;
 const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the clones of a messenger share.
@@ -19,6 +23,7 @@ pub(super) struct Handle {
     pub(super) domain: Domain,
     /// Made when someone first wants a descriptor.
     pub(super) listener: OnceLock<Arc<Signal>>,
+    empty_polls: AtomicU32,
     cell: Arc<Cell>,
 }
 
@@ -57,7 +62,8 @@ impl Handle {
             station.queue.set_interrupt(InterruptTarget::Run(weak.clone())).lift()?;
         }
         *lock(&cell.0) = Some(engine);
-        let this = Self { domain: domain.clone(), listener: OnceLock::new(), cell };
+        let this =
+            Self { domain: domain.clone(), listener: OnceLock::new(), empty_polls: 0.into(), cell };
         let is_set_up = |engine: &mut Engine| (engine.unanswered_setup == 0).then_some(());
         this.block(SETUP_TIMEOUT, is_set_up)?
             .ok_or_else(|| this.silence("a messenger to open", SETUP_TIMEOUT))?;
@@ -76,6 +82,16 @@ impl Handle {
 
     pub(super) fn silence(&self, awaited: &'static str, waited: Duration) -> Error {
         Error::new(ErrorKind::TimedOut, self.domain.device().explain_timeout(awaited, waited))
+    }
+
+    /// Now and then, finds out whether there is nothing because the device has failed.
+    pub(super) fn note_empty_poll(&self) -> Result<(), Error> {
+        let polls = self.empty_polls.fetch_add(1, Relaxed).wrapping_add(1);
+        if polls.is_multiple_of(EMPTY_POLLS_PER_CHECK) {
+            self.domain.device().check().lift()
+        } else {
+            Ok(())
+        }
     }
 
     /// Gives `act` the engine. Buffers that have ended are let go before this returns.
@@ -120,6 +136,7 @@ impl Handle {
             {
                 return outcome.map(Some);
             }
+            self.domain.device().check().lift()?;
             let now = scheduler.now();
             let deadline = *deadline.get_or_insert(now + timeout.saturating_sub(polling));
             if now >= deadline {
@@ -134,7 +151,9 @@ impl Handle {
                 attempt(engine).or_else(|| {
                     signal.take();
                     engine.sleepers.push(Arc::clone(signal));
-                    due = engine.shop.timer.next;
+                    // A device that has gone, or was reset, does not interrupt to say so.
+                    let check = (!engine.is_idle()).then(|| now + self.domain.0.peer_timeout / 4);
+                    due = engine.shop.timer.next.into_iter().chain(check).min();
                     None
                 })
             })?;
@@ -164,7 +183,9 @@ impl Handle {
         self.domain.0.bus.bar.flush();
         let timeout = 3 * patience + SETUP_TIMEOUT;
         until(timeout, |engine| !engine.receiver.is_busy())?
-            .ok_or_else(|| self.silence("a rendezvous to end", timeout))
+            .ok_or_else(|| self.silence("a rendezvous to end", timeout))?;
+        // One that has failed reads no events, and so does not know of every get.
+        self.with(|engine| engine.check_healthy())
     }
 }
 

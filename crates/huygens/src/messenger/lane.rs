@@ -15,6 +15,8 @@ use super::timer::Timer;
 
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+/// Less than the messenger's, so that one silent peer does not hold up the others.
+const FULL_WINDOW: usize = WINDOW * 3 / 4;
 /// The peer may have room for only one.
 const WINDOW_AFTER_STALL: usize = 2;
 
@@ -42,13 +44,15 @@ enum State {
         window: usize,
     },
     Stalled,
+    /// The peer has gone. The sends that were on their way together cannot be tried again in order.
+    Lost,
 }
 
 impl Lane {
     pub(super) fn may_send(&self, timer: &mut Timer) -> bool {
         self.refused.is_empty()
             && match self.state {
-                State::Untried => self.unanswered == 0,
+                State::Untried | State::Lost => self.unanswered == 0,
                 State::Absent { next_try, .. } => {
                     self.unanswered == 0 && timer.has_reached(next_try)
                 }
@@ -65,11 +69,20 @@ impl Lane {
         matches!(self.state, State::Absent { .. }) && self.unanswered == 0
     }
 
+    /// The first that was waiting has gone.
+    pub(super) fn note_departure(&mut self) {
+        self.waiting.pop_front();
+        self.unanswered += 1;
+        if matches!(self.state, State::Lost) {
+            self.state = State::Untried;
+        }
+    }
+
     pub(super) fn note_arrival(&mut self) {
         self.state = match self.state {
-            State::Open { window } => State::Open { window: WINDOW.min(window + 1) },
+            State::Open { window } => State::Open { window: FULL_WINDOW.min(window + 1) },
             State::Stalled => State::Stalled,
-            _ => State::Open { window: WINDOW },
+            _ => State::Open { window: FULL_WINDOW },
         };
     }
 
@@ -103,7 +116,7 @@ impl Lane {
 
     /// Forgets the peer, and returns the sends that had yet to go.
     pub(super) fn reset(&mut self) -> VecDeque<usize> {
-        self.state = State::Untried;
+        self.state = State::Lost;
         std::mem::take(&mut self.waiting)
     }
 }

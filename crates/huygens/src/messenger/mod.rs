@@ -228,7 +228,11 @@ impl Messenger {
     /// # Errors
     /// As [`Self::poll`].
     pub fn take(&self) -> Result<Option<MessageCompletion>, Error> {
-        self.handle.with(Engine::take_completion)
+        let completion = self.handle.with(Engine::take_completion)?;
+        if completion.is_none() {
+            self.handle.note_empty_poll()?;
+        }
+        Ok(completion)
     }
 
     /// Takes a completion, sleeping until there is one. Gives `None` after `timeout`.
@@ -261,6 +265,7 @@ impl Messenger {
             completions.listener = Some(Arc::clone(listener));
             completions.ready.front().map(drop)
         })?;
+        self.handle.domain.device().check().lift()?;
         self.handle.scheduler().hand_over();
         Ok(has_completion.is_none())
     }

@@ -7,9 +7,13 @@ use huygens_cassini::{DmaOpcode, ReturnCode};
 use slab::Slab;
 
 use super::Peer;
-use super::queues::{Purpose, Queues};
+use super::queues::{Purpose, Queues, WINDOW};
 use super::timer::{RECHECK, Timer};
 use super::wire::{NOTICE_INDEX, Notice};
+
+/// The most peers whose notices wait for an answer. Peers name themselves, so nothing else bounds
+/// them. One that finds no place asks again by itself.
+pub(super) const MAX_ASKERS: usize = 1 << 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Notices {
@@ -21,6 +25,11 @@ pub(super) struct Notices {
 impl Notices {
     pub(super) fn send(&mut self, peer: Peer, notice: Notice) {
         self.unsent.push_back((peer, notice));
+    }
+
+    /// While it is, peers' notices are not answered, so that they cannot make it grow.
+    pub(super) fn is_congested(&self) -> bool {
+        self.unsent.len() + self.refused.len() >= WINDOW
     }
 
     pub(super) fn advance(&mut self, queues: &mut Queues, timer: &mut Timer) {
@@ -50,14 +59,18 @@ impl Notices {
         timer: &mut Timer,
     ) -> Option<Peer> {
         let (peer, notice) = self.unanswered.try_remove(slot)?;
-        let is_periodic = matches!(notice, Notice::Ping | Notice::Stalled { drops: 0, .. });
+        let is_periodic = matches!(
+            notice,
+            Notice::Ping(..) | Notice::Forgotten(_) | Notice::Stalled { drops: 0, .. }
+        );
         match code {
             ReturnCode::OK => {}
             ReturnCode::ENTRY_NOT_FOUND if is_periodic => {}
             ReturnCode::ENTRY_NOT_FOUND => {
                 self.refused.push_back((timer.after(RECHECK), peer, notice));
             }
-            _ => return Some(peer).filter(|_| notice != Notice::Resume),
+            _ if matches!(notice, Notice::Resume | Notice::Forgotten(_)) => {}
+            _ => return Some(peer),
         }
         None
     }

@@ -130,6 +130,11 @@ impl Receive {
         self.landings.iter().any(|landing| landing.key.is_some() && !landing.has_reply)
     }
 
+    /// Whether that message may be landing in it.
+    pub(super) fn has_rendezvous(&self, sender: Peer, id: RendezvousId) -> bool {
+        self.landings.iter().any(|landing| landing.key == Some((sender, id.in_command())))
+    }
+
     /// The entry for what is left of its buffer.
     pub(super) fn entry(&self, slot: usize, queues: &Queues) -> ListCommand {
         (queues.messages.append(PortalList::PRIORITY, buffer_id(slot), &self.pattern))
@@ -251,7 +256,7 @@ impl Receive {
                 }
                 landing.failure =
                     landing.failure.or(Some(*code).filter(|&code| code != ReturnCode::OK));
-                unexpected.release(data.len());
+                unexpected.release(&header, data.len());
             }
             if landing.parcel.is_some()
                 || landing.key.is_some() && !(landing.has_reply && landing.getter.is_some())

@@ -1,6 +1,6 @@
 //! The receiving half of a messenger.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use huygens_cassini::command::DmaCommand;
 use huygens_cassini::event::{InitiatorShortEvent, TargetLongEvent};
@@ -11,11 +11,12 @@ use slab::Slab;
 use super::completion::explain;
 use super::engine::{Withdrawal, Workshop};
 use super::gate::Gate;
+use super::notices::MAX_ASKERS;
 use super::queues::{HEADERS_IN_NIC, LIST_WINDOW, Purpose, buffer_id, slot_of};
 use super::receive::{Receive, State};
 use super::shelf::Shelf;
 use super::unexpected::{Early, Unexpected};
-use super::wire::{self, Pattern};
+use super::wire::{self, Notice, Pattern, RendezvousId};
 use super::{MessageEvent, MessageId, Peer};
 use crate::{Error, ErrorKind};
 
@@ -38,6 +39,8 @@ pub(super) struct Receiver {
     hungry: BTreeSet<usize>,
     /// Those that the next round must look at, though they have no event.
     unsettled: BTreeSet<usize>,
+    /// Each peer's latest, until the events of the messages that came before it have been read.
+    pings: BTreeMap<Peer, (MessageId, RendezvousId)>,
     unanswered_commands: usize,
     /// The handle of the unanswered command that may meet every header in the NIC. Until it is
     /// answered, receives are held and arrivals get no more room.
@@ -58,6 +61,7 @@ impl Receiver {
             gets: VecDeque::new(),
             hungry: BTreeSet::new(),
             unsettled: BTreeSet::new(),
+            pings: BTreeMap::new(),
             unanswered_commands: 0,
             bulk_command: None,
             sweeps_begun: 0,
@@ -133,6 +137,25 @@ impl Receiver {
             patterns.any(|pattern| pattern.accepts(bits, peer.id()))
         };
         self.gate.advance(self.shelf.has_room(), is_expected, shop);
+        self.answer_pings(shop);
+    }
+
+    pub(super) fn note_ping(&mut self, peer: Peer, send: MessageId, id: RendezvousId) {
+        if self.pings.len() < MAX_ASKERS {
+            self.pings.insert(peer, (send, id));
+        }
+    }
+
+    fn answer_pings(&mut self, shop: &mut Workshop) {
+        while !shop.notices.is_congested()
+            && let Some((peer, (send, id))) = self.pings.pop_first()
+        {
+            if !self.unexpected.has_rendezvous(peer, id)
+                && !self.receives.iter().any(|(_, receive)| receive.has_rendezvous(peer, id))
+            {
+                shop.notices.send(peer, Notice::Forgotten(send));
+            }
+        }
     }
 
     fn issue_list_commands(&mut self, shop: &mut Workshop) {

@@ -41,6 +41,8 @@ pub(super) struct Rendezvous {
     /// Why the get failed, if it did.
     pub(super) failure: Option<ReturnCode>,
     pub(super) unanswered_commands: u8,
+    /// Of those that wait for one peer, a ping asks about the lowest.
+    pub(super) ping_turn: u64,
 }
 
 impl Send {
@@ -103,6 +105,7 @@ impl Send {
             is_spent: false,
             failure: None,
             unanswered_commands: 1,
+            ping_turn: 0,
         });
     }
 
@@ -114,6 +117,12 @@ impl Send {
     pub(super) fn awaits_get(&self) -> bool {
         matches!(self.result, Some(Ok(())))
             && self.rendezvous.as_ref().is_some_and(|it| !it.is_spent)
+    }
+
+    /// Its turn, if a ping may ask about it.
+    pub(super) fn ping_turn(&self) -> Option<u64> {
+        let rendezvous = self.rendezvous.as_ref().filter(|it| it.unanswered_commands == 0)?;
+        self.awaits_get().then_some(rendezvous.ping_turn)
     }
 
     pub(super) fn has_ended(&self) -> bool {

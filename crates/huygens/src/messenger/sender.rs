@@ -13,7 +13,7 @@ use super::lane::Lane;
 use super::queues::{LIST_WINDOW, buffer_id, slot_of};
 use super::send::Send;
 use super::wire::{Notice, RendezvousId};
-use super::{MessageEvent, Peer};
+use super::{MessageEvent, MessageId, Peer};
 
 #[derive(Debug)]
 pub(super) struct Sender {
@@ -23,25 +23,28 @@ pub(super) struct Sender {
     turns: VecDeque<Peer>,
     list_commands: VecDeque<(usize, TargetOpcode)>,
     unanswered_list_commands: usize,
-    /// Ids go round, so that a header that was given up on does not soon name another message.
+    /// Ids start anywhere and go round, so that a header that was given up on, by this messenger or
+    /// an earlier one on its port, does not soon name another message.
     last_id: RendezvousId,
     ids_in_use: BTreeSet<RendezvousId>,
     /// When next to find out whether the peers that we wait for are still there.
     next_ping: Option<Timestamp>,
+    last_ping_turn: u64,
     peer_timeout: Duration,
 }
 
 impl Sender {
-    pub(super) fn new(peer_timeout: Duration) -> Self {
+    pub(super) fn new(peer_timeout: Duration, random: u64) -> Self {
         Self {
             sends: Slab::new(),
             lanes: BTreeMap::new(),
             turns: VecDeque::new(),
             list_commands: VecDeque::new(),
             unanswered_list_commands: 0,
-            last_id: RendezvousId::default(),
+            last_id: RendezvousId::wrapping(random),
             ids_in_use: BTreeSet::new(),
             next_ping: None,
+            last_ping_turn: 0,
             peer_timeout,
         }
     }
@@ -96,8 +99,7 @@ impl Sender {
                 if !self.sends[slot].transmit(slot, &mut shop.queues) {
                     return self.turns.push_back(peer);
                 }
-                lane.waiting.pop_front();
-                lane.unanswered += 1;
+                lane.note_departure();
             }
             // Whatever else holds a lane up ends with an event, which gives it a turn.
             lane.has_turn = lane.is_pausing() && !lane.waiting.is_empty();
@@ -110,16 +112,52 @@ impl Sender {
         if !self.next_ping.is_some_and(|moment| shop.timer.has_reached(moment)) {
             return;
         }
-        let owing = self.sends.iter().filter(|(_, send)| send.awaits_get());
-        let mut pings: BTreeMap<_, _> = owing.map(|(_, send)| (send.peer, Notice::Ping)).collect();
-        for (&peer, lane) in self.lanes.iter().filter(|(_, lane)| lane.is_stalled()) {
-            pings.insert(peer, self.stalled_notice(lane, 0));
-        }
         self.next_ping = None;
-        for (peer, notice) in pings {
-            shop.notices.send(peer, notice);
+        let mut owed: Vec<_> = (self.sends.iter())
+            .filter_map(|(slot, send)| Some((send.peer, send.ping_turn()?, slot)))
+            .collect();
+        owed.sort_unstable();
+        owed.dedup_by_key(|&mut (peer, ..)| peer);
+        let mut is_waiting = !owed.is_empty();
+        for (_, _, slot) in owed {
+            self.ping(slot, shop);
+        }
+        for (&peer, lane) in self.lanes.iter().filter(|(_, lane)| lane.is_stalled()) {
+            shop.notices.send(peer, self.stalled_notice(lane, 0));
+            is_waiting = true;
+        }
+        if is_waiting {
             self.ping_later(shop);
         }
+    }
+
+    fn ping(&mut self, slot: usize, shop: &mut Workshop) {
+        let send = &self.sends[slot];
+        if let Some(rendezvous) = &send.rendezvous {
+            shop.notices.send(send.peer, Notice::Ping(send.ticket.id, rendezvous.id));
+        }
+        self.queue_for_ping(slot);
+    }
+
+    /// The messages that a replaced peer had thus all come before those of its successor.
+    fn queue_for_ping(&mut self, slot: usize) {
+        if let Some(rendezvous) = &mut self.sends[slot].rendezvous {
+            self.last_ping_turn += 1;
+            rendezvous.ping_turn = self.last_ping_turn;
+        }
+    }
+
+    /// Ends a send that its peer will not get, and asks about the next. It fails only if the unlink
+    /// finds its entry, since the peer also forgets what it has received.
+    pub(super) fn take_forgotten(&mut self, peer: Peer, id: MessageId, shop: &mut Workshop) {
+        let owed =
+            || self.sends.iter().filter(|(_, it)| it.peer == peer && it.ping_turn().is_some());
+        let Some((slot, _)) = owed().find(|(_, send)| send.ticket.id == id) else { return };
+        let next = owed().filter(|&(other, _)| other != slot).min_by_key(|(_, it)| it.ping_turn());
+        if let Some((next, _)) = next {
+            self.ping(next, shop);
+        }
+        self.withdraw(slot);
     }
 
     fn ping_later(&mut self, shop: &mut Workshop) {
@@ -146,6 +184,7 @@ impl Sender {
                 lane.note_arrival();
                 send.result.get_or_insert(Ok(()));
                 if send.awaits_get() {
+                    self.queue_for_ping(slot);
                     self.ping_later(shop);
                 }
                 self.retire_if_ended(slot, shop);
@@ -215,7 +254,10 @@ impl Sender {
                 self.fail(slot, code, shop);
             }
             // An unlink that finds nothing has been overtaken by the get, which has its own event.
-            EventType::UNLINK => rendezvous.is_spent |= is_success,
+            EventType::UNLINK if is_success => {
+                (rendezvous.is_spent, rendezvous.failure) =
+                    (true, Some(ReturnCode::ENTRY_NOT_FOUND));
+            }
             EventType::GET => {
                 rendezvous.is_spent = true;
                 rendezvous.failure = Some(code).filter(|_| !is_success);
@@ -230,11 +272,16 @@ impl Sender {
     fn fail(&mut self, slot: usize, code: ReturnCode, shop: &mut Workshop) {
         let send = &mut self.sends[slot];
         send.result = Some(Err(send.explain(code)));
-        if let Some(rendezvous) = send.rendezvous.as_mut().filter(|it| !it.is_spent) {
+        self.withdraw(slot);
+        self.retire_if_ended(slot, shop);
+    }
+
+    /// Takes a rendezvous' data out of its peer's reach.
+    fn withdraw(&mut self, slot: usize) {
+        if let Some(rendezvous) = self.sends[slot].rendezvous.as_mut().filter(|it| !it.is_spent) {
             rendezvous.unanswered_commands += 1;
             self.list_commands.push_back((slot, TargetOpcode::UNLINK));
         }
-        self.retire_if_ended(slot, shop);
     }
 
     fn retire_if_ended(&mut self, slot: usize, shop: &mut Workshop) {

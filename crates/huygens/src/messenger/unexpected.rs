@@ -11,8 +11,8 @@ use std::sync::{Arc, OnceLock};
 use huygens_cassini::ReturnCode;
 use huygens_cassini::event::TargetLongEvent;
 
-use super::wire::{self, Pattern};
-use super::{Claim, Envelope};
+use super::wire::{self, Pattern, RendezvousId};
+use super::{Claim, Envelope, Peer};
 
 /// What is charged for keeping a message, apart from its data.
 const OVERHEAD_BYTES: usize = 512;
@@ -38,6 +38,8 @@ pub(super) struct Unexpected {
     headers_in_nic: isize,
     taken_over: VecDeque<Early>,
     claimed: BTreeMap<u64, Early>,
+    /// How many of the messages are each rendezvous: one, unless its sender has been replaced.
+    rendezvous: BTreeMap<(Peer, RendezvousId), usize>,
     last_claim: u64,
     bytes: usize,
     limit: usize,
@@ -52,6 +54,7 @@ impl Unexpected {
             headers_in_nic: 0,
             taken_over: VecDeque::new(),
             claimed: BTreeMap::new(),
+            rendezvous: BTreeMap::new(),
             last_claim: first_claim,
             bytes: 0,
             limit,
@@ -77,6 +80,9 @@ impl Unexpected {
         self.headers_in_nic += 1;
         self.bytes += OVERHEAD_BYTES + data.len();
         self.is_full |= self.bytes >= self.limit;
+        if let Some(name) = rendezvous_name(put) {
+            *self.rendezvous.entry(name).or_default() += 1;
+        }
         let (parcel, was_awaited) = self.pair(put, |parcel| parcel.get().is_none());
         parcel.get_or_init(|| (data, put.return_code()));
         was_awaited
@@ -109,9 +115,18 @@ impl Unexpected {
     }
 
     /// A message with this much data has been received.
-    pub(super) fn release(&mut self, data_bytes: usize) {
+    pub(super) fn release(&mut self, header: &TargetLongEvent, data_bytes: usize) {
+        if let Some(name) = rendezvous_name(header)
+            && let Some(count @ 2..) = self.rendezvous.remove(&name)
+        {
+            self.rendezvous.insert(name, count - 1);
+        }
         self.bytes -= OVERHEAD_BYTES + data_bytes;
         self.is_full &= self.bytes > self.limit - self.limit / 4;
+    }
+
+    pub(super) fn has_rendezvous(&self, sender: Peer, id: RendezvousId) -> bool {
+        self.rendezvous.contains_key(&(sender, id))
     }
 
     pub(super) fn take_over(&mut self, header: TargetLongEvent) {
@@ -143,4 +158,8 @@ impl Unexpected {
     pub(super) fn take_claimed(&mut self, claim: &Claim) -> Option<Early> {
         self.claimed.remove(&claim.number)
     }
+}
+
+fn rendezvous_name(header: &TargetLongEvent) -> Option<(Peer, RendezvousId)> {
+    header.rendezvous().then(|| (Peer::from_id(header.initiator()), RendezvousId::of(header)))
 }

@@ -13,7 +13,7 @@ use huygens_cassini::rendezvous::GetMatchBits;
 use huygens_cassini::{Layout, MatchId, PortalIndex};
 use huygens_driver::Device;
 
-use super::{Envelope, Messenger, Peer, Selector};
+use super::{Envelope, MessageId, Messenger, Peer, Selector};
 
 pub(super) const MESSAGE_INDEX: PortalIndex = PortalIndex::wrapping(4);
 pub(super) const NOTICE_INDEX: PortalIndex = PortalIndex::wrapping(5);
@@ -46,7 +46,7 @@ pub(super) fn envelope(header: &TargetLongEvent) -> Envelope {
 }
 
 /// Names a rendezvous among its sender's. It has 14 bits, of which a command holds 8.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RendezvousId(u16);
 
 impl RendezvousId {
@@ -55,8 +55,12 @@ impl RendezvousId {
         Self((upper as u16) << 8 | u16::from(header.rendezvous_id()))
     }
 
+    pub(super) fn wrapping(number: u64) -> Self {
+        Self((number % (1 << 14)) as u16)
+    }
+
     pub(super) fn next(self) -> Self {
-        Self((self.0 + 1) % (1 << 14))
+        Self::wrapping(u64::from(self.0) + 1)
     }
 
     pub(super) fn in_command(self) -> u8 {
@@ -110,25 +114,31 @@ pub(super) enum Notice {
     Stalled { drops: u32, next: u64 },
     /// The sender may go on.
     Resume,
-    /// Only finds out whether the peer is still there.
-    Ping,
+    /// Asks whether the peer is still there, and still means to get the rest of this message.
+    Ping(MessageId, RendezvousId),
+    /// Answers a ping: the message went to an earlier messenger, or its get has ended.
+    Forgotten(MessageId),
 }
 
 impl Notice {
     /// Its match bits and header data.
     pub(super) fn encode(self) -> (u64, u64) {
         match self {
-            Self::Ping => (0, 0),
+            Self::Ping(send, id) => (id.0.into(), send.0),
             Self::Resume => (1 << 32, 0),
             Self::Stalled { drops, next } => (2 << 32 | u64::from(drops), next),
+            Self::Forgotten(send) => (3 << 32, send.0),
         }
     }
 
-    pub(super) fn decode(event: &TargetLongEvent) -> Self {
-        match event.match_bits() >> 32 {
+    pub(super) fn decode(event: &TargetLongEvent) -> Option<Self> {
+        let (bits, data) = (event.match_bits(), event.header_data());
+        Some(match bits >> 32 {
+            0 => Self::Ping(MessageId(data), RendezvousId::wrapping(bits)),
             1 => Self::Resume,
-            2 => Self::Stalled { drops: event.match_bits() as u32, next: event.header_data() },
-            _ => Self::Ping,
-        }
+            2 => Self::Stalled { drops: bits as u32, next: data },
+            3 => Self::Forgotten(MessageId(data)),
+            _ => return None,
+        })
     }
 }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use huygens::{
-    Access, Error, ErrorKind, Incoming, Messenger, MessengerOptions, Outgoing, Registration,
-    Selector,
+    Access, Count, Error, ErrorKind, Incoming, Messenger, MessengerOptions, Operation, Outgoing,
+    Registration, Selector,
 };
+use huygens_sim_testkit::Faults;
 
 use super::{LONG, PATIENCE, SETTLE, Two, body};
 
@@ -131,4 +132,40 @@ fn dropping_a_messenger_under_a_get_leaves_the_next_owner_of_its_addresses_alone
     let next = receiver.domain.allocate(4 << 20, Access::NONE).unwrap();
     sender.next().result.unwrap();
     assert!(crate::contents(&next).iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_device_that_vanishes_or_is_reset_tells_those_who_wait_or_poll_for_a_message() {
+    let faults = [Faults::none().vanish_after(SETTLE), Faults::none().reset_after(SETTLE)];
+    for (faults, polls) in faults.iter().flat_map(|it| [(it, false), (it, true)]) {
+        let Two { receiver, cluster, .. } = Two::new();
+        let messenger = &receiver.messenger;
+        messenger.post_receive(Incoming::new(&receiver.room(8), Selector::plain())).unwrap();
+        cluster.set_faults_of(receiver.domain.address().node(), faults);
+        let error = if polls {
+            cluster.run_for(2 * SETTLE);
+            (0..10_000).find_map(|_| messenger.poll().err())
+        } else {
+            messenger.wait(PATIENCE).err()
+        };
+        assert_eq!(error.map(|it| it.kind()), Some(ErrorKind::Device));
+        assert!(cluster.elapsed() < Duration::from_secs(10));
+    }
+}
+
+#[test]
+fn a_receive_that_fails_counts_as_a_failure_which_sets_off_what_waits() {
+    let Two { sender, receiver, peer, .. } = Two::new();
+    let (counter, sink) = (receiver.domain.counter().unwrap(), receiver.room(1));
+    let flag = sender.domain.allocate(8, Access::REMOTE_WRITE).unwrap();
+    let remote = receiver.domain.connect(&flag.descriptor()).unwrap();
+    let mut endpoint = receiver.domain.endpoint().unwrap();
+    endpoint.post(Operation::atomic_write(7, remote.at(0)).after(&counter, 1)).unwrap();
+    let incoming = Incoming::new(&sink, Selector::plain()).counted_by(&counter);
+    receiver.messenger.post_receive(incoming).unwrap();
+    assert!(endpoint.wait(SETTLE).unwrap().is_none());
+
+    sender.messenger.send(Outgoing::inject(b"too long", peer), PATIENCE).unwrap();
+    endpoint.wait(PATIENCE).unwrap().unwrap().result.unwrap();
+    assert_eq!(counter.read().unwrap(), Count { successes: 0, failures: 1 });
 }

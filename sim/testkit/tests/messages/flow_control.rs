@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use huygens::{Chip, Domain, ErrorKind, Incoming, MessengerOptions, Outgoing, Selector};
 use huygens_cassini::ReturnCode;
-use huygens_sim_testkit::{Cluster, Header, Machine};
+use huygens_sim_testkit::{Cluster, Header, Machine, Node};
 
 use super::{LONG, PATIENCE, Party, SETTLE, Two, body, received};
 use crate::{contents, heap};
@@ -16,11 +16,11 @@ const OVERSHOOT: usize = (64 << 10) + 256 * 512;
 /// For each node: its queued sends, or its early messages, and the model's tables.
 const HEAP_GROWTH: isize = 1 << 20;
 
-fn small() -> MessengerOptions {
+pub(crate) fn small() -> MessengerOptions {
     MessengerOptions::default().unexpected_bytes(SMALL_LIMIT)
 }
 
-fn refusals(cluster: &Cluster) -> usize {
+pub(crate) fn refusals(cluster: &Cluster) -> usize {
     let is_refusal =
         |header| matches!(header, Header::Response(it) if it.code == ReturnCode::PT_DISABLED);
     cluster.take_trace().into_iter().filter(|crossing| is_refusal(crossing.header)).count()
@@ -136,22 +136,47 @@ fn a_full_receiver_is_left_in_peace_and_still_takes_what_it_expects_from_others(
     other.next().result.unwrap();
 }
 
+/// Has the full `receiver` refuse a new sender, whose link is cut before it can report that.
+fn lose_a_sender(receiver: &Party, cluster: &mut Cluster, patience: Duration) -> (Party, Node) {
+    let machine = Machine::default().settings(Domain::builder().peer_timeout(patience));
+    let node = cluster.start(&machine).unwrap();
+    let lost = Party::new((*node).clone(), &small());
+    cluster.start_trace();
+    lost.messenger.post_send(Outgoing::inject(&[], lost.peer(receiver))).unwrap();
+    while refusals(cluster) == 0 {
+        assert!(cluster.elapsed() < patience);
+        cluster.run_for(Duration::from_nanos(100));
+    }
+    node.cut_link();
+    (lost, node)
+}
+
 #[test]
 fn an_expected_message_that_is_on_its_way_does_not_pass_one_that_was_refused() {
-    for gap in (0..2000).step_by(250).map(Duration::from_nanos) {
-        let Two { sender, receiver, mut cluster, .. } = Two::with(&Domain::builder(), &small());
+    let timeout = Duration::from_millis(100);
+    let gaps = (0..2000).step_by(250).map(Duration::from_nanos);
+    for (gap, has_late_report) in gaps.flat_map(|gap| [(gap, false), (gap, true)]) {
+        let Two { sender, receiver, mut cluster, .. } =
+            Two::with(&Domain::builder().peer_timeout(timeout), &small());
         let (other, sink) = (Party::new(cluster.add_node().unwrap(), &small()), receiver.room(0));
         let message = |tag| Outgoing::inject(&[], other.peer(&receiver)).tagged(tag);
         // Only a peer that has been reached is sent more than one message at a time.
         other.messenger.send(message(1), PATIENCE).unwrap();
         fill(&sender, &receiver, &cluster);
+        let _late = has_late_report.then(|| {
+            let (late, node) = lose_a_sender(&receiver, &mut cluster, 30 * timeout);
+            cluster.run_for(3 * timeout);
+            node.restore_link();
+            cluster.run_for(10 * timeout);
+            (late, node)
+        });
         receiver.messenger.post_receive(Incoming::new(&sink, Selector::tagged(3))).unwrap();
         other.messenger.post_send(message(2)).unwrap();
         cluster.run_for(gap);
         other.messenger.post_send(message(3)).unwrap();
         assert!(receiver.messenger.wait(SETTLE).unwrap().is_none(), "{gap:?} behind");
 
-        receiver.messenger.receive(Incoming::new(&sink, Selector::tagged(2)), PATIENCE).unwrap();
+        receiver.messenger.receive(Incoming::new(&sink, Selector::tagged(2)), SETTLE).unwrap();
         assert_eq!(received(&receiver.next()).0.tag, Some(3));
     }
 }
@@ -172,18 +197,8 @@ fn a_sender_that_is_cut_off_before_it_reports_a_refusal_holds_the_others_up_for_
     let Two { sender, receiver, mut cluster, .. } =
         Two::with(&Domain::builder().peer_timeout(timeout), &small());
     fill(&sender, &receiver, &cluster);
-    let node = cluster
-        .start(&Machine::default().settings(Domain::builder().peer_timeout(timeout)))
-        .unwrap();
-    let (lost, other) =
-        (Party::new((*node).clone(), &small()), Party::new(cluster.add_node().unwrap(), &small()));
-    cluster.start_trace();
-    lost.messenger.post_send(Outgoing::inject(&[], lost.peer(&receiver))).unwrap();
-    while refusals(&cluster) == 0 {
-        assert!(cluster.elapsed() < timeout);
-        cluster.run_for(Duration::from_nanos(100));
-    }
-    node.cut_link();
+    let other = Party::new(cluster.add_node().unwrap(), &small());
+    let _lost = lose_a_sender(&receiver, &mut cluster, timeout);
     let (since, sink) = (cluster.elapsed(), receiver.room(0));
     other.messenger.post_send(Outgoing::inject(&[], other.peer(&receiver)).tagged(2)).unwrap();
     receiver.messenger.receive(Incoming::new(&sink, Selector::tagged(2)), PATIENCE).unwrap();

@@ -5,8 +5,10 @@
 mod failures;
 mod flow_control;
 mod heap;
+mod lossy;
 mod matching;
 mod receives;
+mod replacement;
 
 use std::time::Duration;
 
