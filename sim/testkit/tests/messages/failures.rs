@@ -169,3 +169,26 @@ fn a_receive_that_fails_counts_as_a_failure_which_sets_off_what_waits() {
     endpoint.wait(PATIENCE).unwrap().unwrap().result.unwrap();
     assert_eq!(counter.read().unwrap(), Count { successes: 0, failures: 1 });
 }
+
+#[test]
+fn dropping_an_endpoint_frees_the_places_of_its_triggered_operations_in_the_nic() {
+    let Two { sender, receiver, cluster, .. } = Two::new();
+    let flag = receiver.domain.allocate(8, Access::REMOTE_WRITE).unwrap();
+    let remote = sender.domain.connect(&flag.descriptor()).unwrap();
+    let counter = sender.domain.counter().unwrap();
+    let write = |value| Operation::atomic_write(value, remote.at(0));
+    // More in all than the NIC holds.
+    for _ in 0..22 {
+        let mut endpoint = sender.domain.endpoint().unwrap();
+        for _ in 0..100 {
+            endpoint.post(write(1).after(&counter, 1)).unwrap();
+        }
+        cluster.run_for(SETTLE);
+    }
+    let mut endpoint = sender.domain.endpoint().unwrap();
+    endpoint.post(write(2).after(&counter, 0)).unwrap();
+    endpoint.wait(PATIENCE).unwrap().unwrap().result.unwrap();
+    counter.add(1).unwrap();
+    cluster.run_for(SETTLE);
+    assert_eq!(flag.load_u64(0).unwrap(), 2);
+}
