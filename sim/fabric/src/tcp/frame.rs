@@ -2,7 +2,8 @@
 //!
 //! The prefix is three little-endian `u32`: the length of the rest, a CRC-32C of that length and
 //! the frame's number, and a CRC-32C of the rest. The length has a check of its own so that
-//! garbage is found at once, and not after waiting for as many bytes as it claims.
+//! garbage is found at once, and not after waiting for as many bytes as it claims. A prefix with
+//! nothing after it is a farewell: its sender is closing for good.
 
 use huygens_cassini::PACKET_PAYLOAD_BYTES;
 
@@ -77,6 +78,12 @@ impl Frames {
         let (header, payload) = body.split_at_mut(8 * WORDS);
         let header = std::array::from_fn(|word| u64::from_le_bytes(header.as_chunks().0[word]));
         Ok(Some((header, payload)))
+    }
+
+    /// Whether the first frame is a farewell.
+    pub(super) fn is_at_farewell(&self) -> bool {
+        let farewell = [0, length_check(0, self.number), crc32c::crc32c(&[])];
+        self.buffer.bytes().starts_with(farewell.map(u32::to_le_bytes).as_flattened())
     }
 
     /// Drops the first frame, which has a header of `words` and a payload of `bytes`.

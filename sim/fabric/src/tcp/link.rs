@@ -27,6 +27,8 @@ pub(super) enum Ending {
     Breach(#[from] Breach),
     #[error(transparent)]
     Socket(#[from] io::Error),
+    #[error("its NIC has closed")]
+    Farewell,
 }
 
 #[derive(Debug)]
@@ -98,6 +100,9 @@ impl Link {
     /// itself.
     pub(super) fn listen(&mut self, own: &Identity) -> Result<bool, Ending> {
         self.was_used = true;
+        if self.pause == Pause::Farewell {
+            return Err(Ending::Farewell);
+        }
         if self.may_read && self.pause == Pause::NeedsInput {
             match self.session.read_from(&self.socket) {
                 Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
@@ -132,12 +137,17 @@ impl Link {
         }
     }
 
+    /// The node at the other end, unless that is a caller who has proved nothing.
+    pub(super) fn node(&self) -> Option<NodeId> {
+        self.dialled.or(self.session.caller().map(|caller| caller.node))
+    }
+
     /// Whether it must be served again without waiting for its socket.
     pub(super) fn has_work(&self) -> bool {
         match self.pause {
             Pause::NeedsInput => self.may_read,
             Pause::NeedsOutput => self.may_write,
-            Pause::Later => true,
+            Pause::Later | Pause::Farewell => true,
         }
     }
 }

@@ -44,7 +44,7 @@ const LISTENER: u64 = u64::MAX;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// With this many callers unproved, the oldest makes way. So strangers cannot use up descriptors.
 const MAX_UNPROVED: usize = 256;
-/// How long after a link has ended its node is left alone.
+/// The least time between two calls to one node.
 const REDIAL_DELAY: Duration = Duration::from_millis(20);
 /// While the sockets are quiet, one poll in this many pays for a system call to look at them.
 const QUIET_POLLS: u32 = 32;
@@ -192,8 +192,7 @@ impl TcpCable {
     }
 
     fn limit_unproved(&mut self) {
-        let is_unproved = |link: &Link| link.dialled.is_none() && link.session.caller().is_none();
-        let unproved = || self.links.iter().filter(|(_, link)| is_unproved(link));
+        let unproved = || self.links.iter().filter(|(_, link)| link.node().is_none());
         if unproved().count() > MAX_UNPROVED
             && let Some((oldest, _)) = unproved().min_by_key(|(_, link)| link.made_at)
         {
@@ -218,25 +217,24 @@ impl TcpCable {
         // A forked child's copy would keep it in the set after we close ours.
         let _ = self.sockets.delete(&link);
         self.busy.retain(|&busy| busy != index);
-        if let Some(node) = link.dialled.or(link.session.caller().map(|caller| caller.node)) {
+        if let Some(node) = link.node() {
             self.peers.forget_link(node, index);
         }
     }
 
     fn end(&mut self, index: usize, ending: &Ending) {
-        let Link { address, dialled, .. } = self.links[index];
-        let peer = dialled.and_then(|node| self.peers.get_mut(node));
-        // A peer with the wrong secret is dialled again and again, and once is enough to say so.
-        let is_news = peer.is_none_or(|peer| {
-            peer.redial_at = Some(Instant::now() + REDIAL_DELAY);
-            let is_breach = matches!(ending, Ending::Breach(_));
-            is_breach && !std::mem::replace(&mut peer.was_reported, true)
-        });
-        let is_stranger = dialled.is_none() && self.links[index].session.caller().is_none();
-        if is_news && !is_stranger && matches!(ending, Ending::Breach(_)) {
-            tracing::warn!("dropping the link with {address}: {ending}");
+        let link = &self.links[index];
+        let mut is_news = false;
+        if let Some(peer) = link.node().and_then(|node| self.peers.get_mut(node)) {
+            peer.has_left |= matches!(ending, Ending::Farewell);
+            // A peer with the wrong secret is dialled again and again, and once is enough to say so.
+            is_news = matches!(ending, Ending::Breach(_))
+                && !std::mem::replace(&mut peer.was_reported, true);
+        }
+        if is_news {
+            tracing::warn!("dropping the link with {}: {ending}", link.address);
         } else {
-            tracing::debug!("the link with {address} has ended: {ending}");
+            tracing::debug!("the link with {} has ended: {ending}", link.address);
         }
         self.remove(index);
     }
@@ -296,6 +294,10 @@ impl AsFd for TcpCable {
 
 impl Drop for TcpCable {
     fn drop(&mut self) {
+        for (_, link) in &mut self.links {
+            link.session.say_farewell();
+            link.flush();
+        }
         // Closing is not enough while a forked child holds a copy.
         let _ = self.listener.shutdown(Shutdown::Both);
     }

@@ -19,10 +19,12 @@ pub(super) struct Peer {
     pub(super) redial_at: Option<Instant>,
     /// A warning has been given about it.
     pub(super) was_reported: bool,
+    /// It has said farewell, and is forgotten with its last link.
+    pub(super) has_left: bool,
 }
 
-/// A node is never forgotten, since nothing says when the last use of its address has been. There
-/// is at most one entry for each node id.
+/// A node that does not say farewell is never forgotten, since it may only be cut off. There is at
+/// most one entry for each node id.
 #[derive(Debug, Default)]
 pub(super) struct Peers(FxHashMap<NodeId, Peer>);
 
@@ -68,6 +70,7 @@ impl Peers {
             incoming: None,
             redial_at: None,
             was_reported: false,
+            has_left: false,
         };
         Ok(self.0.insert(node, peer).map_or([None; 2], |old| [old.outgoing, old.incoming]))
     }
@@ -76,6 +79,9 @@ impl Peers {
         if let Some(peer) = self.get_mut(node) {
             for link in [&mut peer.outgoing, &mut peer.incoming] {
                 link.take_if(|link| *link == index);
+            }
+            if peer.has_left && peer.outgoing.or(peer.incoming).is_none() {
+                self.0.remove(&node);
             }
         }
     }

@@ -56,6 +56,8 @@ pub enum Pause {
     NeedsOutput,
     /// The receiver wants a packet again later.
     Later,
+    /// The peer has closed for good.
+    Farewell,
 }
 
 impl Session {
@@ -166,7 +168,9 @@ impl Session {
         };
         let before = self.answered;
         loop {
-            let pause = if self.is_dialler {
+            let pause = if self.input.is_at_farewell() {
+                Some(Pause::Farewell)
+            } else if self.is_dialler {
                 self.collect(node, receiver)?
             } else {
                 self.answer(node, receiver)?
@@ -231,6 +235,11 @@ impl Session {
         self.window_used -= request.window_bytes;
         self.input.pop(Response::WORDS, bytes);
         Ok(None)
+    }
+
+    /// Tells the peer that this NIC is closing for good.
+    pub(super) fn say_farewell(&mut self) {
+        self.output.seal(&[], 0);
     }
 
     /// Gives back the memory that an idle link does not need.

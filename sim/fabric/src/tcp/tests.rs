@@ -168,6 +168,16 @@ fn a_node_that_was_dialled_can_dial_back_unasked() {
 }
 
 #[test]
+fn a_node_that_closes_is_forgotten() {
+    let mut nodes = star::<2>();
+    round_trip(&mut nodes, 0, 1);
+    let [hub, leaver] = nodes;
+    let id = leaver.id();
+    drop(leaver);
+    until(&mut [hub], |[hub]| !hub.cable.reaches(id) && hub.cable.links.is_empty());
+}
+
+#[test]
 fn a_wrong_secret_lets_no_packet_through() {
     let mut nodes = [Node::new(0, SECRET), Node::new(1, b"another sixteen bytes")];
     let [target, sender] = &mut nodes;
