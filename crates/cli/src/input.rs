@@ -1,4 +1,4 @@
-//! Reading text, numbers, sizes and hex as people and tools write them.
+//! Reading text, numbers and sizes as people and tools write them.
 
 use std::fmt;
 use std::fs::File;
@@ -84,27 +84,6 @@ pub(crate) fn number(text: &str) -> Result<Vec<u64>, BadInput> {
     })
 }
 
-/// Bytes in memory order. Groups of digits may have `0x` in front, and white space, commas or
-/// colons between.
-pub(crate) fn hex_bytes(text: &str) -> Result<Vec<u8>, BadInput> {
-    let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ':' | '\u{feff}');
-    let mut bytes = Vec::new();
-    for (line_number, line) in (1..).zip(text.lines()) {
-        for group in line.split(is_separator) {
-            let digits =
-                group.strip_prefix("0x").or_else(|| group.strip_prefix("0X")).unwrap_or(group);
-            bytes.extend(hex::decode(digits).map_err(|_| {
-                let shown: String = group.chars().take(24).collect();
-                match digits.chars().find(|c| !c.is_ascii_hexdigit()) {
-                    Some(c) => bad_input!("line {line_number}: {c:?} in {shown:?} is not a hex digit; give only the bytes"),
-                    None => bad_input!("line {line_number}: {shown:?} has an odd number of digits; give two for each byte"),
-                }
-            })?);
-        }
-    }
-    Ok(bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -128,14 +107,5 @@ mod tests {
         for text in ["", "0x", "0x+1", "ff", "-1", "18446744073709551616", "0xé"] {
             assert!(number(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn hex_is_read_as_tools_print_it() {
-        for text in ["c702ab", "C7 02 AB", "0xc7, 0x02,\r\n0XAB", "\u{feff}c7:02:ab\n"] {
-            assert_eq!(hex_bytes(text).unwrap(), [0xc7, 0x02, 0xab]);
-        }
-        assert!(hex_bytes("c7\n0").unwrap_err().0.contains("line 2"));
-        assert!(hex_bytes("c7zz").unwrap_err().0.contains("'z'"));
     }
 }

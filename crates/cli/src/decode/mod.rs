@@ -1,5 +1,7 @@
 //! `huygens decode`: names the fields of ring bytes.
 
+mod hex_text;
+
 use std::fmt::Display;
 use std::io;
 
@@ -48,7 +50,7 @@ struct Item {
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> {
     let text =
         if arguments.hex == ["-"] { read_standard_input()? } else { arguments.hex.join(" ") };
-    let bytes = input::hex_bytes(&text)?;
+    let bytes = hex_text::bytes(&text)?;
     if bytes.is_empty() {
         return Err(bad_input!("there are no bytes to decode; give them as hex").into());
     }
