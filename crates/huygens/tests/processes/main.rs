@@ -1,31 +1,32 @@
 //! Forks, kills, stops, and other users. The tests run one at a time, since they fork and count
 //! this process's descriptors.
 
-#![expect(unsafe_code, reason = "forks")]
+#![expect(unsafe_code, reason = "forks, scribbles, and counts allocations")]
 #![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod child;
+mod robustness;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
+use child::{Child, PATIENCE, eventually};
 use huygens::{
     Access, Address, Atomic, Domain, DomainBuilder, ErrorKind, JoinOptions, Members, Offloading,
     Operation, Reduction, RegionDescriptor, ReturnCode,
 };
 use libtest_mimic::{Arguments, Trial};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, connect, recv, setsockopt, socket,
     sockopt,
 };
 use nix::sys::time::TimeVal;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, Uid, fork, geteuid, seteuid};
+use nix::unistd::{Uid, geteuid, seteuid};
 
-const PATIENCE: Duration = Duration::from_secs(30);
 const SHORT_TIMEOUT: Duration = Duration::from_millis(1250);
 const NOBODY: Uid = Uid::from_raw(65534);
 
@@ -44,7 +45,7 @@ fn main() {
     }
     let can_change_user =
         geteuid().is_root() && seteuid(NOBODY).and_then(|()| seteuid(Uid::from_raw(0))).is_ok();
-    let trials = vec![
+    let mut trials = vec![
         trial!(a_fork_does_no_harm),
         trial!(a_killed_peer_fails_its_operations_and_leaves_nothing_behind),
         trial!(a_peers_death_is_noticed_while_its_child_lives),
@@ -53,94 +54,15 @@ fn main() {
         trial!(opening_and_closing_leaves_nothing_behind),
         trial!(another_user_cannot_join).with_ignored_flag(!can_change_user),
     ];
+    trials.extend(robustness::trials());
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials).exit();
-}
-
-/// A forked process, and a socket to it.
-struct Child {
-    id: Pid,
-    socket: BufReader<UnixStream>,
-}
-
-impl Child {
-    fn fork(body: impl FnOnce(&mut UnixStream)) -> Self {
-        let (ours, mut theirs) = UnixStream::pair().unwrap();
-        // SAFETY: the only other threads are the NICs', which hold no lock that the child needs.
-        match unsafe { fork() }.unwrap() {
-            ForkResult::Parent { child } => {
-                ours.set_read_timeout(Some(PATIENCE)).unwrap();
-                Self { id: child, socket: BufReader::new(ours) }
-            }
-            ForkResult::Child => {
-                drop(ours);
-                let outcome = catch_unwind(AssertUnwindSafe(|| body(&mut theirs)));
-                // SAFETY: it only ends the process, without running the parent's exit handlers.
-                unsafe { nix::libc::_exit(outcome.is_err().into()) }
-            }
-        }
-    }
-
-    /// A child that offers a region and then sleeps until its socket closes.
-    fn target(
-        settings: &DomainBuilder,
-        bytes: usize,
-        once_asked: impl FnOnce(&mut UnixStream),
-    ) -> (Self, RegionDescriptor) {
-        let mut child = Self::fork(|socket| {
-            let region = settings.open().unwrap().allocate(bytes, Access::VOLATILE).unwrap();
-            writeln!(socket, "{}", region.descriptor()).unwrap();
-            if socket.read(&mut [0]).unwrap() == 1 {
-                once_asked(socket);
-            }
-        });
-        let descriptor = child.read_line().parse().unwrap();
-        (child, descriptor)
-    }
-
-    fn read_line(&mut self) -> String {
-        let mut line = String::new();
-        self.socket.read_line(&mut line).unwrap();
-        line
-    }
-
-    fn assert_succeeds(self) {
-        let mut status = WaitStatus::StillAlive;
-        eventually("the child ends", || {
-            status = waitpid(self.id, Some(WaitPidFlag::WNOHANG)).unwrap();
-            status != WaitStatus::StillAlive
-        });
-        assert_eq!(status, WaitStatus::Exited(self.id, 0));
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill(self.id, signal).unwrap();
-        if signal != Signal::SIGCONT {
-            waitpid(self.id, Some(WaitPidFlag::WUNTRACED)).unwrap();
-        }
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        if waitpid(self.id, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
-            self.signal(Signal::SIGKILL);
-        }
-    }
-}
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "never happened: {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 /// This process's descriptors, threads and mappings of fabric memory.
 fn resources() -> [usize; 3] {
     let entries = |path| fs::read_dir(path).unwrap().count();
-    let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches("huygens-fabric").count();
+    let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches("/memfd:huygens").count();
     // The retry handler's alarm is a thread that starts at the first timeout, and then stays.
     let has_alarm = fs::read_dir("/proc/self/task").unwrap().any(|task| {
         fs::read(task.unwrap().path().join("comm")).is_ok_and(|name| name == b"huygens-worker\n")
