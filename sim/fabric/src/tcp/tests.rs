@@ -146,9 +146,10 @@ fn bursts_cross_in_order_both_ways_within_a_window() {
         let get = Request { kind: RequestKind::Get, match_bits: sent as u64, ..put };
         let (request, bytes) = if sent % 2 == 0 { (put, BYTES) } else { (get, 0) };
         if sent < BURSTS {
-            match sender.send(target.id(), &request, &vec![sent as u8; bytes]) {
-                Departure::Sent => sent += 1,
-                _ => (was_blocked, target.echo.is_stalled) = (true, false),
+            if sender.send(target.id(), &request, &vec![sent as u8; bytes]) == Departure::Sent {
+                sent += 1;
+            } else {
+                (was_blocked, target.echo.is_stalled) = (true, false);
             }
         }
         sender.echo.responses.len() == BURSTS

@@ -11,8 +11,7 @@ use huygens::{Access, Atomic, Domain, Operation};
 use super::{Fabric, entries};
 use crate::child::PATIENCE;
 
-/// Tables and buffers may settle at another size. A leak of a byte an operation, or of one small
-/// allocation a cycle, is more than this even in a short run.
+/// Tables and buffers may settle at another size.
 const HEAP_SLACK: usize = 16 << 10;
 /// The allocator keeps pages that were freed.
 const RESIDENT_SLACK: usize = 2 << 20;
@@ -20,8 +19,10 @@ const RESIDENT_SLACK: usize = 2 << 20;
 /// perhaps an arena, each with a guard.
 const THREAD_SLACK: usize = 2;
 const MAPPING_SLACK: usize = 6 * THREAD_SLACK;
-/// A NIC keeps a connection's state for this many senders, and then reuses the oldest entry.
-const REMEMBERED_SENDERS: usize = 8192;
+/// A NIC keeps the state of this many connections to it, and then reuses the idlest entry.
+const REMEMBERED_CONNECTIONS: usize = 8192;
+/// What a cycle adds to a NIC's tables until then, with room for their doubling.
+const CONNECTION_BYTES: usize = 512;
 
 struct Counting(AtomicUsize);
 
@@ -79,19 +80,21 @@ fn is_soak() -> bool {
     env::var_os("HUYGENS_SOAK").is_some_and(|value| value == "1")
 }
 
-fn assert_flat(warm_up: usize, times: usize, mut work: impl FnMut()) {
+/// Does `work` a number of times, over which the heap may grow by `tables`.
+fn assert_flat(warm_up: usize, times: usize, tables: usize, mut work: impl FnMut()) {
     (0..warm_up).for_each(|_| work());
     // A link's other end closes a moment after the first.
     thread::sleep(Duration::from_millis(100));
     let before = Holdings::now();
+    let most = Holdings { heap: before.heap + tables, ..before };
     (0..times).for_each(|_| work());
     let (deadline, mut after) = (Instant::now() + PATIENCE, Holdings::now());
-    while !after.is_within(&before) && Instant::now() < deadline {
+    while !after.is_within(&most) && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(20));
         after = Holdings::now();
     }
     println!("{times} rounds, from {before:?} to {after:?}");
-    assert!(after.is_within(&before));
+    assert!(after.is_within(&most));
 }
 
 /// A round is 100 operations of four kinds.
@@ -101,7 +104,7 @@ pub(super) fn operations_leave_the_process_flat(fabric: &Fabric) {
     let buffer = initiator.allocate(256, Access::NONE).unwrap();
     let remote = initiator.connect(&region.descriptor()).unwrap();
     let (mut endpoint, mut added) = (initiator.endpoint().unwrap(), 0);
-    assert_flat(250, if is_soak() { 100_000 } else { 1000 }, || {
+    assert_flat(250, if is_soak() { 100_000 } else { 1000 }, 0, || {
         for _ in 0..25 {
             endpoint.post(Operation::put(&buffer, remote.at(8))).unwrap();
             endpoint.post(Operation::get(&buffer, remote.at(8))).unwrap();
@@ -119,15 +122,10 @@ pub(super) fn operations_leave_the_process_flat(fabric: &Fabric) {
     assert_eq!(region.load_u64(0).unwrap(), added);
 }
 
-/// A round opens a NIC, which writes to one that stays and is written to by it. The full run
-/// first fills that one's table of senders. The short run has no time to, and so reuses a node id.
+/// First both NICs of a pair close in each round. Then one stays, and meets a new one in each round.
+/// Only the full run has the time to fill its table of connections beforehand.
 pub(super) fn opening_and_closing_leaves_the_process_flat(fabric: &Fabric) {
-    let resident = fabric.settings().open().unwrap();
-    let (settings, warm_up, times) = if is_soak() {
-        (fabric.settings(), REMEMBERED_SENDERS + 500, 10_000)
-    } else {
-        (fabric.settings_with("node = 7"), 50, 400)
-    };
+    let settings = fabric.settings();
     let write = |from: &Domain, to: &Domain| {
         let region = to.allocate(8, Access::REMOTE_WRITE).unwrap();
         let (remote, mut endpoint) =
@@ -138,9 +136,15 @@ pub(super) fn opening_and_closing_leaves_the_process_flat(fabric: &Fabric) {
         }
         assert_eq!(region.load_u64(0).unwrap(), 1);
     };
-    assert_flat(warm_up, times, || {
+    let meet_a_visitor = |host: &Domain| {
         let visitor = settings.open().unwrap();
-        write(&visitor, &resident);
-        write(&resident, &visitor);
-    });
+        write(&visitor, host);
+        write(host, &visitor);
+    };
+    let times = if is_soak() { 10_000 } else { 100 };
+    assert_flat(10, times, 0, || meet_a_visitor(&settings.open().unwrap()));
+    let (warm_up, tables) =
+        if is_soak() { (REMEMBERED_CONNECTIONS + 500, 0) } else { (10, times * CONNECTION_BYTES) };
+    let resident = settings.open().unwrap();
+    assert_flat(warm_up, times, tables, || meet_a_visitor(&resident));
 }
