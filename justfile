@@ -18,6 +18,13 @@ test:
 soak:
     HUYGENS_SOAK=1 cargo test --workspace -- --nocapture
 
+# Fuzz some targets, or all, for so many seconds each. It takes `cargo install cargo-fuzz`.
+fuzz targets=`ls sim/fuzz/targets | sed 's/.rs$//' | xargs` seconds="600":
+    for target in {{ targets }}; do \
+        cargo fuzz run --fuzz-dir sim/fuzz --features libfuzzer --sanitizer none --dev "$target" \
+            -- -max_total_time={{ quote(seconds) }} -max_len=2048 -timeout=60 || exit; \
+    done
+
 # Test the kernel backend in a QEMU guest. It installs Debian's QEMU, and downloads its kernel.
 test-guest:
     cargo run --locked --package huygens-sim-guest
