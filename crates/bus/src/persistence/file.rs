@@ -42,6 +42,7 @@ impl FileMedium {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(path)?;
         claim(&file)?;
+        sync_name(path)?;
         let medium = Self::new(file)?;
         medium.load(medium.memory.len())?;
         Ok(medium)
@@ -95,6 +96,21 @@ impl FileMedium {
             }
         }
         Ok(())
+    }
+}
+
+/// Whoever made, copied or moved the file may have been stopped before its name was persistent, and
+/// a power cut would then take the file with all that was synced to it.
+fn sync_name(path: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied};
+    let directory = path.canonicalize()?.with_file_name(".");
+    match File::open(directory).and_then(|directory| directory.sync_all()) {
+        // We may not read the directory, or its file system cannot sync one.
+        Err(error) if matches!(error.kind(), PermissionDenied | InvalidInput) => {
+            tracing::warn!("cannot sync the directory of {}: {error}", path.display());
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 

@@ -108,5 +108,7 @@ fn the_data_is_synced_before_the_tail_is_written() {
         calls_of_one_append(&folder),
         [&creation[..], &serving("write 24 at 4096")].concat()
     );
-    assert_eq!(calls_of_one_append(&folder), serving("write 24 at 4120"));
+    // The server that named the file might have been killed before it synced the directory.
+    let reopening = [&["sync the directory"][..], &serving("write 24 at 4120")].concat();
+    assert_eq!(calls_of_one_append(&folder), reopening);
 }
