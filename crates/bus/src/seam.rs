@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use huygens_cassini::bar::BarOffset;
@@ -12,7 +12,7 @@ use huygens_cassini::{InterruptVector, NodeId};
 
 use crate::{
     BusAddress, BusError, DmaAccess, FabricManager, Findings, ForkGuard, Memory, Observer,
-    Persistence, Route, Signal, Timestamp, TranslationServices,
+    Persistence, Route, Signal, Timestamp, TranslationServices, lock, try_lock,
 };
 
 /// One PCI function and the host around it. Clones refer to the same function.
@@ -178,9 +178,26 @@ pub trait Scheduler: Debug + Send + Sync {
 
     /// Keeps the device going until `signal` is raised or `deadline` comes. It may return early.
     fn sleep(&self, signal: &Signal, deadline: Timestamp);
+
+    /// Where tasks share the caller's thread, lets them run for a moment. Elsewhere it returns false.
+    fn give_way(&self) -> bool {
+        false
+    }
 }
 
 impl dyn Scheduler {
+    /// Takes a lock that is held while polling. Its holder may be a task on this very thread, which
+    /// blocking would stop for good.
+    pub fn lock<'mutex, T>(&self, mutex: &'mutex Mutex<T>) -> MutexGuard<'mutex, T> {
+        loop {
+            match try_lock(mutex) {
+                Some(guard) => return guard,
+                None if self.give_way() => {}
+                None => return lock(mutex),
+            }
+        }
+    }
+
     /// Polls until `attempt` gives a value, or `timeout` has passed. The last attempt comes after
     /// the deadline, so being descheduled is not mistaken for a silent device.
     pub fn poll_for<T>(

@@ -104,7 +104,7 @@ impl RegionPortal {
         counter: Option<Counter>,
     ) -> Result<Exposure, Error> {
         let RegionDescriptor { key, length, access, traits, .. } = *descriptor;
-        let mut control = lock(&self.control);
+        let mut control = self.device.bus().scheduler.lock(&self.control);
         if control.keys.contains(&key) {
             let message =
                 format_args!("another region has key {:#x}; close it, or choose another", key.0);
@@ -188,7 +188,10 @@ impl Control {
 
     fn discard_events(&mut self) {
         loop {
-            while let Some(event) = self.queues.take().transpose() {
+            // A loss is reported again at every call.
+            while let Some(event) = self.queues.take().transpose()
+                && !matches!(event, Err(huygens_driver::Error::EventsLost))
+            {
                 tracing::debug!("a peer's request was refused: {event:?}");
             }
             if self.queues.events().arm() {
@@ -211,11 +214,12 @@ impl Exposure {
     /// Once this returns, no request reaches the region, not even one that had already begun.
     pub(crate) fn revoke(&self) -> Result<(), Error> {
         let portal = &self.portal;
-        portal.device.bus().fork_guard.check().lift()?;
-        let mut linked = lock(&self.entries);
+        let bus = portal.device.bus();
+        bus.fork_guard.check().lift()?;
+        let mut linked = bus.scheduler.lock(&self.entries);
         let Some((buffer, attachment)) = linked.take() else { return Ok(()) };
         let withdrawn = attachment.map_or(Ok(()), Attachment::withdraw);
-        let mut control = lock(&portal.control);
+        let mut control = bus.scheduler.lock(&portal.control);
         let unlink = portal.command(TargetOpcode::UNLINK, buffer);
         portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
         let cancelled = portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer);

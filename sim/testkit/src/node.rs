@@ -42,7 +42,7 @@ impl Node {
     ///
     /// Tasks are coroutines on the caller's thread. One gives way when it polls, waits, sleeps or
     /// persists, so a loop must do one of those. Calls of the library may block as usual. Hold no
-    /// lock across them, and let only one task of a node make or close regions at a time.
+    /// lock of your own across them.
     pub fn spawn<T: 'static>(&self, code: impl FnOnce(Self) -> T + 'static) -> Task<T> {
         let node = self.clone();
         Task::start(&self.fabric, self.id(), move || code(node))

@@ -231,7 +231,11 @@ impl AddressContext {
             }
             Translator::PageTables(table) => {
                 let dma = hardware.dma.map(memory.clone(), access)?;
-                let pages = lock(table).insert(&hardware.dma, dma.pages(), access)?;
+                let pages = hardware.bus.scheduler.lock(table).insert(
+                    &hardware.dma,
+                    dma.pages(),
+                    access,
+                )?;
                 (
                     pages.start + (dma.address().0 - dma.pages().start),
                     Backing::Pinned { pages, dma },
@@ -269,7 +273,11 @@ impl Context {
         let Translator::PageTables(table) = &self.translator else {
             return hardware.wait_for_translations();
         };
-        lock(table).remove(pages, || hardware.invalidate(self.id, pages.clone()))
+        hardware
+            .bus
+            .scheduler
+            .lock(table)
+            .remove(pages, || hardware.invalidate(self.id, pages.clone()))
     }
 
     fn destroy(&self, hardware: &Hardware) -> Result<(), Error> {
@@ -383,7 +391,7 @@ impl Drop for Mapping {
         match (&hold.backing, &self.context.0.translator) {
             _ if hold.reach != Reach::Forgotten => {}
             (Backing::Pinned { pages, .. }, Translator::PageTables(table)) => {
-                lock(table).release(pages.clone());
+                self.context.0.group.hardware().bus.scheduler.lock(table).release(pages.clone());
             }
             (Backing::Paged { pages }, Translator::OnDemand(table, _)) => table.release(pages),
             _ => {}

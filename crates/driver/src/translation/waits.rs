@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use huygens_bus::{DmaMapping, lock};
+use huygens_bus::DmaMapping;
 use huygens_cassini::csr::translation_unit::{self as unit, TranslationCommand};
 use huygens_cassini::{ContextId, NicAddress};
 
@@ -64,7 +64,7 @@ impl Hardware {
         awaited: &'static str,
         start: impl FnOnce(&DmaMapping),
     ) -> Result<(), Error> {
-        let marker = lock(&self.wait_marker);
+        let marker = self.bus.scheduler.lock(&self.wait_marker);
         // Each kind uses the same word, so an earlier wait that timed out must have ended too.
         self.wait_for_register(unit::COMMAND_STATUS, WAIT_TIMEOUT, |status| {
             status.atucq_idle() && status.inbound_wait_idle()

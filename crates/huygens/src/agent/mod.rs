@@ -76,7 +76,7 @@ impl Domain {
     /// Its agent, which is started if need be.
     pub(crate) fn agent(&self) -> Result<Arc<Agent>, Error> {
         self.check_process()?;
-        let mut agent = lock(&self.0.agent);
+        let mut agent = self.0.bus.scheduler.lock(&self.0.agent);
         match &*agent {
             Some(agent) => Ok(Arc::clone(agent)),
             None => Ok(Arc::clone(agent.insert(self.with_room(|| Agent::start(self))?))),
@@ -148,9 +148,10 @@ impl Agent {
         purpose: &str,
         push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
     ) -> Result<(), Error> {
-        let _commanding = lock(&self.commanding);
+        let scheduler = &self.device.bus().scheduler;
+        let _commanding = scheduler.lock(&self.commanding);
         lock(&self.inbox).command(push)?;
-        let answer = self.device.bus().scheduler.poll_for(COMMAND_TIMEOUT, || {
+        let answer = scheduler.poll_for(COMMAND_TIMEOUT, || {
             self.run();
             lock(&self.inbox).answer.take()
         });

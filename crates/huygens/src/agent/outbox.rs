@@ -107,7 +107,10 @@ impl State {
     }
 
     fn reclaim_slots(&mut self) {
-        while let Some(event) = self.queues.take().transpose() {
+        // A loss is reported again at every call.
+        while let Some(event) = self.queues.take().transpose()
+            && !matches!(event, Err(huygens_driver::Error::EventsLost))
+        {
             let answer = event.as_ref().ok().and_then(huygens_cassini::event::Event::initiator);
             if answer.is_none_or(|answer| answer.return_code() != ReturnCode::OK) {
                 tracing::debug!("a reply was lost: {event:?}");

@@ -170,6 +170,11 @@ impl Scheduler for Card<SwitchPort, Member> {
             self.runtime.wait(deadline);
         }
     }
+
+    fn give_way(&self) -> bool {
+        self.runtime.wait(self.now() + LONGEST_POLL);
+        true
+    }
 }
 
 impl Network for Card<SwitchPort, Member> {

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use huygens::{Access, Algorithm, Atomic, ErrorKind, Operation, Platform, Registration};
-use huygens_sim_testkit::{Header, Links};
+use huygens_sim_testkit::{Faults, Header, Links};
 
 use crate::persistence::{BYTES, Rig, machine};
 use crate::{PLATFORMS, pattern};
@@ -186,6 +186,19 @@ fn more_chains_than_the_agent_has_room_for_publish_in_order() {
     assert_eq!(rig.published(), highest_success);
     rig.post_append(8);
     assert_eq!(rig.outcome(), Ok(()));
+}
+
+#[test]
+fn an_agent_that_has_lost_the_event_of_a_reply_goes_on() {
+    let mut rig = Rig::new(Platform::Cached);
+    rig.post_append(100);
+    assert_eq!(rig.outcome(), Ok(()));
+    // The reply's acknowledgement is still on its way.
+    let faults = Faults::none().overflow(Duration::ZERO..50 * MICROSECOND);
+    rig.cluster.set_faults_of(rig.server.id(), &faults);
+    rig.cluster.run_for(100 * MICROSECOND);
+    rig.post_append(200);
+    assert_eq!((rig.outcome(), rig.published()), (Ok(()), 200));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use huygens::{Access, Atomic, ErrorKind, Operation, Platform};
-use huygens_sim_testkit::{Cluster, Links, Machine, Node, Stage};
+use huygens_sim_testkit::{Cluster, Faults, Links, Machine, Node, Stage};
 
 use crate::{EVERY_RIGHT, pattern};
 
@@ -68,6 +68,22 @@ fn a_cut_ends_the_nodes_tasks_and_objects_and_a_restart_has_new_keys() {
     let region = server.allocate(8, EVERY_RIGHT).unwrap();
     endpoint.atomic_write(7, client.connect(&region.descriptor()).unwrap().at(0)).unwrap();
     assert_eq!(region.load_u64(0).unwrap(), 7);
+}
+
+#[test]
+fn tasks_that_make_and_close_regions_take_turns_while_the_nic_keeps_one_waiting() {
+    let ([node], cluster) = start(0, &Machine::default());
+    let regions = [(); 2].map(|()| node.allocate(8, Access::VOLATILE).unwrap());
+    cluster.set_faults(&Faults::none().overflow(Duration::ZERO..50 * MICROSECOND));
+    let closing = regions.map(|region| node.spawn(move |_| drop(region)));
+    let making = [(); 2].map(|()| node.spawn(|node| drop(node.allocate(8, Access::VOLATILE))));
+    cluster.run_for(MICROSECOND);
+    for task in &closing {
+        assert!(!task.has_ended(), "one waits for the NIC, and the other for it");
+    }
+    for task in closing.into_iter().chain(making) {
+        assert_eq!(task.join(), Some(()));
+    }
 }
 
 #[test]
