@@ -132,7 +132,8 @@ fn push_waiting_lines(
     loop {
         line.clear();
         // A line that is cut short here is too long for the log either way.
-        let read = input.by_ref().take(writer.room() + 1).read_until(b'\n', &mut line);
+        let longest = writer.room().min(LogWriter::MAX_COMMIT_BYTES);
+        let read = input.by_ref().take(longest + 1).read_until(b'\n', &mut line);
         if read.context("cannot read standard input")? == 0 {
             return Ok(false);
         }

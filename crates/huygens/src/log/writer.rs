@@ -12,7 +12,6 @@ use crate::{
 
 /// Where the records start in the writer's region, which starts with the tail word.
 const RECORDS_OFFSET: u64 = (HEADER_BYTES - TAIL_OFFSET) as u64;
-const MAX_BATCH_BYTES: usize = 1 << 30;
 const FIRST_BUFFER_BYTES: usize = 8 << 10;
 const ENDPOINT_DEPTH: usize = 8;
 /// The door is read without a break for this long, and then at longer and longer intervals.
@@ -74,6 +73,9 @@ impl Batch<'_> {
 }
 
 impl LogWriter {
+    /// The most [room](Self::room) that one commit can take.
+    pub const MAX_COMMIT_BYTES: u64 = 1 << 30;
+
     /// Becomes the log's writer. The server first shuts the old one out.
     ///
     /// # Errors
@@ -138,11 +140,11 @@ impl LogWriter {
         let (number, needed, room) = (next.records, next.offset - self.pushed.offset, self.room());
         if needed > room {
             let message = format_args!(
-                "the log is full: record {number} needs {needed} bytes, and {room} are left; start a larger log"
+                "the log is full: record {number} does not fit in the {room} bytes that are left; start a larger log"
             );
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        if next.offset - self.committed.offset > MAX_BATCH_BYTES as u64 {
+        if next.offset - self.committed.offset > Self::MAX_COMMIT_BYTES {
             return Err(Error::invalid("one commit holds at most 1 GiB; commit less at a time"));
         }
         format::encode_record(&mut self.staged, number, self.epoch, record);
