@@ -100,6 +100,10 @@ pub trait Medium: Stored {
 pub trait Job: Send + Sync {
     /// Does one step, and says whether there may be another.
     fn step(&self) -> bool;
+
+    /// Called by a worker with a thread of its own, when it has run out of steps and before it
+    /// sleeps. It may wait briefly for more work, which then needs no thread to be woken.
+    fn linger(&self) {}
 }
 
 /// Runs a [`Job`]'s steps, one at a time. Dropping it waits for the step under way.

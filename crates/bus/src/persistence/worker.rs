@@ -43,7 +43,11 @@ impl Shared {
             state = match due.map(|due| due.saturating_duration_since(Instant::now())) {
                 Some(Duration::ZERO) => {
                     state.due = None;
-                    self.run(state)
+                    drop(self.run(state));
+                    if let Some(job) = self.job.upgrade() {
+                        job.linger();
+                    }
+                    lock(&self.state)
                 }
                 Some(left) => {
                     self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0

@@ -20,6 +20,8 @@ use crate::{Common, output};
 pub(super) const DEFAULT_SIZE: usize = 4096;
 const MAX_SIZE: usize = 1 << 20;
 const APPENDS: usize = 300;
+/// How many appends follow each other. The server has fallen asleep before the first.
+const TURN: usize = 10;
 /// The local side writes where the log does: after a header, whose last word is the tail.
 const HEADER_BYTES: u64 = 4096;
 const RECORD_HEADER_BYTES: usize = 16;
@@ -62,33 +64,52 @@ pub(super) fn run(common: &Common, size: usize) -> anyhow::Result<()> {
     file.sync_all()?;
 
     // Each takes its turn, so that both meet the same disk.
-    let (mut local, mut tail) = (Vec::new(), HEADER_BYTES);
-    let remote = Samples::repeated(APPENDS, || {
-        let start = Instant::now();
-        file.write_all_at(&stored, tail).and_then(|()| file.sync_data())?;
-        tail += stored.len() as u64;
-        file.write_all_at(&tail.to_le_bytes(), HEADER_BYTES - 8).and_then(|()| file.sync_data())?;
-        local.push(start.elapsed().as_secs_f64() * 1e6);
-        let start = Instant::now();
-        writer.append(record)?;
-        Ok(start.elapsed().as_secs_f64() * 1e6)
-    })?;
-    let local = Samples::repeated(APPENDS, || local.pop().context("a sample is missing"))?;
+    let (mut local, mut remote, mut tail) = (Vec::new(), Vec::new(), HEADER_BYTES);
+    for _ in 0..APPENDS / TURN {
+        time_turn(&mut local, || {
+            file.write_all_at(&stored, tail)?;
+            file.sync_data()?;
+            tail += stored.len() as u64;
+            file.write_all_at(&tail.to_le_bytes(), HEADER_BYTES - 8)?;
+            Ok(file.sync_data()?)
+        })?;
+        time_turn(&mut remote, || Ok(writer.append(record).map(drop)?))?;
+    }
     let intact =
         LogReader::open(&path)?.filter(|it| it.as_ref().is_ok_and(|it| it.bytes == record));
     ensure!(intact.count() == APPENDS, "the log does not hold what was appended");
 
-    let [low, median, high] = [10, 50, 90].map(|percent| remote.percentile(percent));
-    let local = local.percentile(50);
+    let every = |step, times: &[f64]| {
+        let mut times = times.iter().copied().step_by(step);
+        Samples::repeated(APPENDS / step, || times.next().context("a sample is missing"))
+    };
+    let all = every(1, &remote)?;
+    let [low, median, high] = [10, 50, 90].map(|percent| all.percentile(percent));
+    let (local, after_idle) =
+        (every(1, &local)?.percentile(50), every(TURN, &remote)?.percentile(50));
     let ratio = median / local;
     output::result(
         common,
-        || json!({ "name": "append", "size": size, "median": median, "unit": "us", "p10": low, "p90": high, "samples": APPENDS, "local_median": local, "ratio": ratio }),
+        || json!({ "name": "append", "size": size, "median": median, "unit": "us", "p10": low, "p90": high, "samples": APPENDS, "local_median": local, "ratio": ratio, "after_idle_median": after_idle }),
         || {
             [format!(
-                "append, {size} bytes: {median:.1} us (median of {APPENDS}; 10% to 90%: {low:.1} to {high:.1}), \
-                 which is {ratio:.2} times the {local:.1} us of the same writes and syncs done locally"
+                "append, {size} bytes: {median:.1} us (median of {APPENDS}; 10% to 90%: {low:.1} to {high:.1}; \
+                 to an idle server: {after_idle:.1}), which is {ratio:.2} times the {local:.1} us of the \
+                 same writes and syncs done locally"
             )]
         },
     )
+}
+
+/// Adds the microseconds of each append of one turn to `times`.
+fn time_turn(
+    times: &mut Vec<f64>,
+    mut append: impl FnMut() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    for _ in 0..TURN {
+        let start = Instant::now();
+        append()?;
+        times.push(start.elapsed().as_secs_f64() * 1e6);
+    }
+    Ok(())
 }

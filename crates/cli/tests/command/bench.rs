@@ -56,6 +56,7 @@ fn an_append_is_measured_beside_local_writes() {
     let [median, local, ratio] =
         ["median", "local_median", "ratio"].map(|it| result[it].as_f64().unwrap());
     assert!(local > 0.0 && (ratio - median / local).abs() < 1e-6, "{result}");
+    assert!(result["after_idle_median"].as_f64() > Some(0.0), "{result}");
 }
 
 #[test]

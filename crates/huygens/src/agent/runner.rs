@@ -10,6 +10,7 @@ use super::ledger::{Ledger, Verdict};
 use super::message::{Failure, Outcome, Reason, Request, Status};
 use super::outbox::Outbox;
 use super::steps::{Progress, Subject};
+use crate::endpoint::POLL_BEFORE_SLEEPING;
 
 /// Beyond this many waiting chains, senders are told to ask again.
 const MAX_WAITING: usize = 1024;
@@ -124,12 +125,22 @@ impl Job for Queue {
         if let Some(outcome) = refusal.map(Err).or_else(|| progress.advance(&self.subject, buffer))
         {
             self.finish(&progress.request, outcome);
-            if !self.subject.is_brief(&progress.request) {
+            if !lock(&self.books).waiting.is_empty() {
                 // Answering used the NIC, and this thread is not going to poll it.
                 self.scheduler.hand_over();
             }
             *current = None;
         }
         true
+    }
+
+    /// A writer that waits for each reply sends its next chain at once. Receiving that here saves
+    /// waking first the NIC's thread and then this one.
+    fn linger(&self) {
+        self.scheduler.poll_for(POLL_BEFORE_SLEEPING, || {
+            let books = lock(&self.books);
+            (books.unfinished > 0 || books.is_closed).then_some(())
+        });
+        self.scheduler.hand_over();
     }
 }

@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind};
 
 /// About what going to sleep and being woken costs both sides, many times over.
 pub(crate) const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
+/// An agent's reply wakes two threads in turn, which after a fast disk's sync is much of the wait.
+const POLL_FOR_AN_AGENT: Duration = Duration::from_millis(1);
 /// On a card a check takes a few microseconds.
 const EMPTY_POLLS_PER_CHECK: u16 = 4096;
 /// Slower than any working fabric, in bytes a second.
@@ -145,7 +147,8 @@ impl Endpoint {
     ) -> Result<Option<T>, Error> {
         self.domain.check_process()?;
         let scheduler = Arc::clone(&self.domain.0.bus.scheduler);
-        let polling = timeout.min(POLL_BEFORE_SLEEPING);
+        let polling = if self.has_open_chains() { POLL_FOR_AN_AGENT } else { POLL_BEFORE_SLEEPING };
+        let polling = timeout.min(polling);
         let mut deadline = None;
         loop {
             if let Some(outcome) = scheduler.poll_for(polling, || attempt(self).transpose()) {
