@@ -2,7 +2,7 @@
 
 use std::process;
 
-use huygens::{Access, CacheSettings, Domain, MonitorChoice, Registration};
+use huygens::{Access, BuiltinHook, CacheSettings, Domain, MonitorChoice, Registration};
 use serde_json::Value;
 
 use crate::{assert_bad_input, huygens, json, text};
@@ -11,7 +11,8 @@ use crate::{assert_bad_input, huygens, json, text};
 fn a_running_process_shows_its_counters_regions_and_history() {
     let settings = Domain::builder().device("sim").fabric(format!("ctl-{}", process::id()));
     let cache = CacheSettings::with_monitor(MonitorChoice::Blind);
-    let domain = settings.cache(cache).control_socket(true).open().unwrap();
+    let settings = settings.cache(cache).builtin_hook(BuiltinHook::Stats);
+    let domain = settings.control_socket(true).open().unwrap();
     let halo =
         domain.allocate(8192, Registration::new(Access::REMOTE_WRITE).name("halo\n")).unwrap();
     let (remote, mut endpoint) =
@@ -29,7 +30,11 @@ fn a_running_process_shows_its_counters_regions_and_history() {
         stats["pinned_bytes"].as_u64() > Some(8192 + 5000)
             && stats["resident_bytes"].as_u64() > Some(0)
     );
-    assert!(text(&["ctl", id, "stats"]).contains("1 of 1024"));
+    let table = text(&["ctl", id, "stats"]);
+    assert!(
+        table.contains("1 of 1024") && table.contains("3, 0 failed, 14.65 KiB; p50"),
+        "{table}"
+    );
     let listing = text(&["ctl", id, "regions"]);
     assert!(listing.contains(&format!("REMOTE_WRITE  \"halo\\n\" from {}:", file!())), "{listing}");
     assert!(!listing.contains(&format!("{:x}", halo.descriptor().key().0)), "keys are secret");

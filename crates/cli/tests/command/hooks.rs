@@ -23,6 +23,7 @@ fn stacked_hooks_count_and_trace_a_put_from_doorbell_to_target_memory() {
     assert_eq!(puts.split_whitespace().collect::<Vec<_>>()[1..4], ["1", "0", "5000"]);
 
     let trace: Value = serde_json::from_slice(&fs::read(&trace).unwrap()).unwrap();
+    assert_eq!(trace.as_object().unwrap().len(), 1, "Perfetto may stop at any other key");
     let events = trace["traceEvents"].as_array().unwrap();
     let named = |name: &'static str| events.iter().filter(move |event| event["name"] == name);
     assert_eq!(named("process_name").count(), 2, "nothing is left of the first run");
@@ -33,6 +34,7 @@ fn stacked_hooks_count_and_trace_a_put_from_doorbell_to_target_memory() {
     assert!(way.map(|event| event["ts"].as_f64().unwrap()).is_sorted(), "{way:?}");
     assert!(begin["id2"] == end["id2"] && end["args"]["result"] == "ok", "{end}");
     assert!(begin["args"]["peer"] == landing["pid"] && begin["pid"] != landing["pid"]);
+    assert_ne!(begin["tid"], landing["tid"]);
 }
 
 #[test]

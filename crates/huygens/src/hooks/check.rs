@@ -137,7 +137,8 @@ impl Hook for Check {
     }
 
     fn closed(&self, queue: QueueId) {
-        lock(&self.state).queues.remove(&queue);
+        // Its sources are dropped after the lock is.
+        let _closed = lock(&self.state).queues.remove(&queue);
     }
 }
 

@@ -18,7 +18,8 @@ use crate::Error;
 const BATCH_BYTES: usize = 1 << 18;
 /// Perfetto opens little more than this many events, and a disk must not fill.
 const MAX_EVENTS: usize = 2_000_000;
-const NIC_THREAD: u32 = 1;
+/// Added to a node's id. Perfetto takes a thread's id to be unique among all processes.
+const FIRST_THREAD: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Trace {
@@ -78,7 +79,8 @@ impl Trace {
 
     fn add(&self, time: Duration, mut event: Value) {
         event["ts"] = ((time + self.clock_offset).as_secs_f64() * 1e6).into();
-        (event["pid"], event["tid"]) = (self.node.get().into(), NIC_THREAD.into());
+        let node = self.node.get();
+        (event["pid"], event["tid"]) = (node.into(), (FIRST_THREAD + node).into());
         let mut state = lock(&self.state);
         state.events += 1;
         if state.events <= MAX_EVENTS {

@@ -15,10 +15,11 @@ use nix::libc::{self, F_RDLCK, F_UNLCK, F_WRLCK};
 
 use crate::Error;
 
-/// It ends with an event, so that every other one can start with a comma.
-const HEAD: &str = r#"{"huygens":1,"displayTimeUnit":"ns","traceEvents":[
-{"ph":"M","pid":0,"name":"process_labels","args":{"labels":""}}"#;
-const SIGNATURE: &[u8] = br#"{"huygens":"#;
+/// The events come first and alone: some versions of Perfetto stop reading at a key that they do
+/// not know, and scale times by `displayTimeUnit`. So the signature is an event, which also lets
+/// every other one start with a comma.
+const HEAD: &str = r#"{"traceEvents":[{"name":"huygens","ph":"M","pid":0,"args":{"version":1}}"#;
+const SIGNATURE: &[u8] = br#"{"traceEvents":[{"name":"huygens","#;
 const TAIL: &str = "\n]}\n";
 const IN_USE: i64 = 0;
 const BEING_CHANGED: i64 = 1;
