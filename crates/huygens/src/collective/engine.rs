@@ -2,6 +2,7 @@
 //! overlapping groups can wait in different orders.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use huygens_bus::{Signal, Timestamp, lock};
 use super::run::MAX_LENT_SENDS;
 use super::seat::{GroupName, Seat};
 use super::wire::Wire;
-use crate::{Domain, Error};
+use crate::{Domain, Error, ErrorKind};
 
 /// How many collectives in flight the groups of one domain can reserve between them.
 pub(super) const MAX_IN_FLIGHT: usize = 256;
@@ -23,6 +24,8 @@ const NAP: Duration = Duration::from_millis(1);
 #[derive(Debug, Default)]
 pub(crate) struct GroupBook {
     engine: Weak<Engine>,
+    /// An engine has the port of the collectives, though it may be still opening or now closing.
+    is_port_taken: bool,
     /// How often it has joined each list of members under each tag.
     joins: BTreeMap<(u64, u64), u64>,
 }
@@ -32,7 +35,13 @@ pub(super) struct Engine {
     /// No chore takes it, and it is not held across a sleep.
     state: Mutex<State>,
     pub(super) domain: Domain,
+    /// After `state`, which has the port open.
+    _lease: PortLease,
 }
+
+/// Keeps [`GroupBook::is_port_taken`] set.
+#[derive(Debug)]
+struct PortLease(Domain);
 
 #[derive(Debug)]
 pub(super) struct State {
@@ -54,14 +63,28 @@ impl Domain {
 impl Engine {
     /// It lasts as long as any group does.
     pub(super) fn of(domain: &Domain) -> Result<Arc<Self>, Error> {
-        let mut book = lock(&domain.0.groups);
-        if let Some(engine) = book.engine.upgrade() {
-            return Ok(engine);
-        }
+        // Opening and closing wait for the NIC, so the book is not held meanwhile.
+        let share_or_lease = || {
+            let mut book = lock(&domain.0.groups);
+            book.engine.upgrade().map(ControlFlow::Break).or_else(|| {
+                let was_taken = std::mem::replace(&mut book.is_port_taken, true);
+                (!was_taken).then(|| ControlFlow::Continue(PortLease(domain.clone())))
+            })
+        };
+        let patience = 6 * domain.0.peer_timeout + Duration::from_secs(30);
+        let lease = match domain.0.bus.scheduler.poll_for(patience, share_or_lease) {
+            Some(ControlFlow::Break(engine)) => return Ok(engine),
+            Some(ControlFlow::Continue(lease)) => lease,
+            None => {
+                let reason = "another thread is stuck in joining or leaving a group; join later";
+                return Err(Error::new(ErrorKind::TimedOut, reason));
+            }
+        };
         let state =
             State { seats: BTreeMap::new(), wire: Wire::open(domain, QUEUE_DEPTH)?, sleeper: None };
-        let engine = Arc::new(Self { state: Mutex::new(state), domain: domain.clone() });
-        book.engine = Arc::downgrade(&engine);
+        let engine =
+            Arc::new(Self { state: Mutex::new(state), domain: domain.clone(), _lease: lease });
+        lock(&domain.0.groups).engine = Arc::downgrade(&engine);
         Ok(engine)
     }
 
@@ -91,6 +114,14 @@ impl Engine {
         scheduler.sleep(&signal, until);
         self.lock()?.sleeper = None;
         Ok(())
+    }
+}
+
+impl Drop for PortLease {
+    fn drop(&mut self) {
+        if self.0.check_process().is_ok() {
+            lock(&self.0.0.groups).is_port_taken = false;
+        }
     }
 }
 

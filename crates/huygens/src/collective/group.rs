@@ -144,7 +144,8 @@ impl Group {
     ///
     /// # Errors
     /// [`QueueFull`](crate::ErrorKind::QueueFull) is back-pressure: take a completion, and post
-    /// again. Any other error means that it is not valid. Either way nothing has been sent.
+    /// again. Any other error means that it is not valid, that a hook refuses it, or that there is
+    /// no memory for it. Either way nothing has been sent, and the other members wait for it.
     pub fn post(&mut self, collective: &Collective) -> Result<CollectiveId, Error> {
         if self.under_way.len() + self.ready.len() >= self.depth {
             return Err(Error::QUEUE_FULL);
@@ -189,7 +190,7 @@ impl Group {
         if let Some((offload, (opcode, bytes))) = seat.offload.as_mut().zip(packets)
             && seat.failure.is_none()
         {
-            offload.post(id, opcode, bytes);
+            offload.post(id, opcode, collective.signature(), bytes);
         }
         seat.start(id, run, now);
         state.advance(now);
@@ -289,7 +290,7 @@ impl State {
 impl Drop for Group {
     fn drop(&mut self) {
         if let Ok(mut state) = self.engine.lock() {
-            state.wire.cancel_all(self.name);
+            state.wire.abandon(self.name);
             let seat = state.seats.remove(&self.name);
             // Closing its beacon and its tree waits for the NIC.
             drop(state);

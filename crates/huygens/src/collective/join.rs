@@ -125,6 +125,8 @@ impl Domain {
     ///
     /// # Errors
     /// If this domain is not among the members, one is on another fabric, or an option is zero.
+    /// Also if the NIC has no room for the group's queues. To the others, this domain has then not
+    /// joined.
     pub fn start_join(&self, members: &Members, options: JoinOptions) -> Result<Joining, Error> {
         self.check_process()?;
         options.check()?;

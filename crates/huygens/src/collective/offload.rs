@@ -15,13 +15,15 @@ use huygens_cassini::reduction::{
 };
 
 use super::failure::Failure;
+use super::members::digest;
 use super::tree_port::{Arrival, TreePort};
 use super::{CollectiveId, Rank};
 use crate::Error;
 
-/// A target's event does not say which reduction a packet is for, so the cookie does, in its low
-/// bits. The rest count rounds, and outlast any repeated packet as a sequence number would not.
-const COOKIES_PER_ROUND: u32 = REDUCTIONS_PER_TREE as u32;
+/// The low half of a packet's cookie is its *turn*. A target's event does not say which reduction
+/// a packet is for, so the turn does, in its low bits. The rest count rounds, and outlast any
+/// repeated packet as a sequence number would not.
+const TURNS_PER_ROUND: u16 = REDUCTIONS_PER_TREE as u16;
 
 #[derive(Debug)]
 pub(super) struct Offload {
@@ -47,6 +49,9 @@ struct Piece {
     job: CollectiveId,
     offset: usize,
     opcode: Opcode,
+    /// A hash of what its collective is, since a switch compares only opcodes. It is the high half
+    /// of the cookie, so each leaf compares its own with the root's.
+    seal: u16,
     data: [u64; DATA_WORDS],
 }
 
@@ -54,7 +59,7 @@ struct Piece {
 #[derive(Debug, Default)]
 struct Lane {
     /// That of the present round.
-    cookie: u32,
+    turn: u16,
     is_armed: bool,
     awaits_answer: bool,
     pieces: VecDeque<Piece>,
@@ -66,7 +71,7 @@ struct Lane {
 
 impl Offload {
     pub(super) fn new(port: TreePort, reductions: usize, leaves: Option<u32>) -> Self {
-        let lanes = (0..reductions as u32).map(|cookie| Lane { cookie, ..Lane::default() });
+        let lanes = (0..reductions as u16).map(|turn| Lane { turn, ..Lane::default() });
         Self { port, leaves, lanes: lanes.collect(), next_lane: 0, jobs: VecDeque::new() }
     }
 
@@ -75,14 +80,27 @@ impl Offload {
         self.lanes.len() * DATA_BYTES
     }
 
-    pub(super) fn post(&mut self, id: CollectiveId, opcode: Opcode, bytes: Vec<u8>) {
+    pub(super) fn post(
+        &mut self,
+        id: CollectiveId,
+        opcode: Opcode,
+        signature: u64,
+        bytes: Vec<u8>,
+    ) {
+        let seal = digest([id.0, signature].map(u64::to_le_bytes).as_flattened()) as u16;
         let pieces_left = bytes.len().div_ceil(DATA_BYTES).max(1);
         for offset in (0..pieces_left).map(|piece| piece * DATA_BYTES) {
             let mut padded = [0; DATA_BYTES];
             let length = DATA_BYTES.min(bytes.len() - offset);
             padded[..length].copy_from_slice(&bytes[offset..][..length]);
             let data = std::array::from_fn(|word| u64::from_le_bytes(padded.as_chunks().0[word]));
-            self.lanes[self.next_lane].pieces.push_back(Piece { job: id, offset, opcode, data });
+            self.lanes[self.next_lane].pieces.push_back(Piece {
+                job: id,
+                offset,
+                opcode,
+                seal,
+                data,
+            });
             self.next_lane = (self.next_lane + 1) % self.lanes.len();
         }
         self.jobs.push_back(Job { id, bytes, pieces_left });
@@ -122,23 +140,26 @@ impl Offload {
     }
 
     fn receive(&mut self, packet: &Packet) -> Result<(), Failure> {
-        let cookie = packet.header.cookie();
-        let Some(lane) = self.lanes.get_mut((cookie % COOKIES_PER_ROUND) as usize) else {
+        let turn = packet.header.cookie() as u16;
+        let Some(lane) = self.lanes.get_mut(usize::from(turn % TURNS_PER_ROUND)) else {
             return Ok(());
         };
         if self.leaves.is_some() {
             match &mut lane.gathered {
-                _ if cookie != lane.cookie => {}
+                _ if turn != lane.turn => {}
+                Some(gathered) if seal_of(gathered) != seal_of(packet) => {
+                    return Err(Failure::Mismatch);
+                }
                 Some(gathered) => gathered.absorb(packet),
                 None => lane.gathered = Some(*packet),
             }
-        } else if cookie == lane.cookie {
+        } else if turn == lane.turn {
             lane.is_armed = true;
-        } else if cookie == lane.next_cookie()
+        } else if turn == lane.next_turn()
             && let Some(piece) = lane.sent.take()
         {
-            lane.cookie = cookie;
-            check(packet)?;
+            lane.turn = turn;
+            piece.check(packet)?;
             self.finish(&Piece { data: packet.data, ..piece });
         }
         Ok(())
@@ -164,7 +185,7 @@ impl Offload {
     fn contribute(&mut self, index: usize) {
         let lane = &mut self.lanes[index];
         if let Some(piece) = lane.pieces.front().filter(|_| lane.is_armed && lane.sent.is_none())
-            && self.port.send(index, &piece.packet(lane.cookie))
+            && self.port.send(index, &piece.packet(lane.turn))
         {
             (lane.sent, lane.awaits_answer) = (lane.pieces.pop_front(), true);
         }
@@ -174,7 +195,7 @@ impl Offload {
         let lane = &mut self.lanes[index];
         let Some(piece) = lane.pieces.front() else { return Ok(()) };
         if !lane.is_armed {
-            let header = header(lane.cookie).with_arm(true);
+            let header = header(lane.turn, 0).with_arm(true);
             lane.is_armed = self.port.send(index, &Packet { header, data: [0; DATA_WORDS] });
             lane.awaits_answer = lane.is_armed;
             return Ok(());
@@ -182,13 +203,16 @@ impl Offload {
         if lane.gathered.map_or(0, |gathered| gathered.header.contributions()) < leaves {
             return Ok(());
         }
-        let mut result = piece.packet(lane.next_cookie());
-        lane.gathered.iter().for_each(|gathered| result.absorb(gathered));
-        check(&result)?;
-        let round = header(lane.cookie).sequence();
+        let mut result = piece.packet(lane.next_turn());
+        if let Some(gathered) = &lane.gathered {
+            piece.check(gathered)?;
+            result.absorb(gathered);
+        }
+        piece.check(&result)?;
+        let round = header(lane.turn, 0).sequence();
         result.header = result.header.with_arm(true).with_result_number(round);
         if self.port.send(index, &result) {
-            (lane.cookie, lane.gathered, lane.awaits_answer) = (lane.next_cookie(), None, true);
+            (lane.turn, lane.gathered, lane.awaits_answer) = (lane.next_turn(), None, true);
             lane.sent = lane.pieces.pop_front().map(|piece| Piece { data: result.data, ..piece });
         }
         Ok(())
@@ -206,24 +230,29 @@ impl Offload {
 }
 
 impl Lane {
-    fn next_cookie(&self) -> u32 {
-        self.cookie.wrapping_add(COOKIES_PER_ROUND)
+    fn next_turn(&self) -> u16 {
+        self.turn.wrapping_add(TURNS_PER_ROUND)
     }
 }
 
 impl Piece {
-    fn packet(&self, cookie: u32) -> Packet {
-        let header = header(cookie).with_opcode(self.opcode.0).with_contributions(1);
+    fn packet(&self, turn: u16) -> Packet {
+        let header = header(turn, self.seal).with_opcode(self.opcode.0).with_contributions(1);
         Packet { header, data: self.data }
+    }
+
+    /// Whether `packet` is made of the same collective as this is.
+    fn check(&self, packet: &Packet) -> Result<(), Failure> {
+        let is_sound = packet.header.result_code() == ResultCode::SUCCESS.0;
+        if is_sound && seal_of(packet) == self.seal { Ok(()) } else { Err(Failure::Mismatch) }
     }
 }
 
-fn header(cookie: u32) -> Header {
-    let sequence = cookie / COOKIES_PER_ROUND % Header::SEQUENCES;
-    Header::new().with_cookie(cookie).with_sequence(sequence as u16)
+fn header(turn: u16, seal: u16) -> Header {
+    let sequence = turn / TURNS_PER_ROUND % Header::SEQUENCES as u16;
+    Header::new().with_cookie(u32::from(seal) << 16 | u32::from(turn)).with_sequence(sequence)
 }
 
-fn check(result: &Packet) -> Result<(), Failure> {
-    let is_sound = result.header.result_code() == ResultCode::SUCCESS.0;
-    if is_sound { Ok(()) } else { Err(Failure::Mismatch) }
+fn seal_of(packet: &Packet) -> u16 {
+    (packet.header.cookie() >> 16) as u16
 }

@@ -186,7 +186,7 @@ impl Collective {
 }
 
 /// How a switch does this kind of collective, if it can.
-pub(crate) fn switch_opcode(
+pub(super) fn switch_opcode(
     kind: OperationKind,
     reduction: Option<Reduction>,
     element: ElementType,

@@ -11,7 +11,7 @@ use super::run::Run;
 use super::watch::Watch;
 use super::wire::{Errand, Label, Wire};
 use super::{CollectiveId, Members, Rank};
-use crate::{Region, RemoteKey};
+use crate::{Region, RemoteKey, Selector};
 
 /// Picks one join of one group. It is the same on all its members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,9 +49,14 @@ impl GroupName {
         RemoteKey(1 << 62 | self.0 >> 2)
     }
 
+    /// Picks every message of the group's.
+    pub(super) fn selector(self) -> Selector {
+        Selector::tagged(self.tag(CollectiveId(0), 0)).ignoring((1 << 24) - 1)
+    }
+
     /// Messages between two members stay in order, so the counts may wrap.
     fn tag(self, collective: CollectiveId, round: usize) -> u64 {
-        self.0 << 24 | (collective.0 % (1 << 16)) << 8 | (round as u64 % (1 << 8))
+        (self.0 % (1 << 32)) << 24 | (collective.0 % (1 << 16)) << 8 | (round as u64 % (1 << 8))
     }
 }
 
@@ -172,6 +177,9 @@ impl Seat {
         if deadline <= now {
             return Err(Failure::TimedOut(self.timeout));
         }
+        if watch.is_look_due(now) {
+            wire.check_device()?;
+        }
         let in_switch = self.offload.iter().flat_map(Offload::awaited);
         watch.look(now, || runs.values().flat_map(Run::awaited).chain(in_switch))?;
         Ok(watch.read_beacons(|peer| {
@@ -184,7 +192,7 @@ impl Seat {
     pub(super) fn fail(&mut self, wire: &mut Wire, failure: Failure) {
         let (count, word) = (self.members.count(), failure.to_word());
         self.beacon.store_u64(0, word).ok();
-        wire.cancel_all(self.name);
+        wire.abandon(self.name);
         for power in 0..count.next_power_of_two().ilog2() {
             let peer = Rank((self.rank.0 + (1 << power)) % count);
             if !matches!(failure, Failure::Gone(gone) if gone == peer) {

@@ -64,6 +64,10 @@ impl Watch {
         (self.looks, self.knocks.next, self.joined) = (Backoff::new(PATIENCE), None, None);
     }
 
+    pub(super) fn is_look_due(&self, now: Timestamp) -> bool {
+        self.looks.next.is_some_and(|next| next <= now)
+    }
+
     /// Call while anything is under way. A member that has left may have sent all that it owed, so
     /// it is a failure only if it is still awaited a look later.
     pub(super) fn look<Awaited: IntoIterator<Item = Rank>>(
@@ -71,7 +75,7 @@ impl Watch {
         now: Timestamp,
         awaited: impl FnOnce() -> Awaited,
     ) -> Result<(), Failure> {
-        if self.looks.next.is_some_and(|next| next <= now) {
+        if self.is_look_due(now) {
             self.looks.next = None;
             for peer in awaited() {
                 if self.gone.contains(&peer) {

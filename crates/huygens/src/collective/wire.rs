@@ -1,6 +1,6 @@
 //! How a domain's groups reach their peers: messages on a port of their own, and atomics on beacons.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use huygens_bus::Signal;
@@ -9,14 +9,17 @@ use super::failure::Failure;
 use super::run::Message;
 use super::seat::GroupName;
 use super::{CollectiveId, Rank};
+use crate::error::Lift;
 use crate::{
-    Address, Atomic, Domain, Endpoint, Error, ErrorKind, Incoming, MessageEvent, MessageId,
-    Messenger, MessengerOptions, Operation, Outgoing, Port, RegionDescriptor, RemoteRegion,
-    Selector,
+    Access, Address, Atomic, Domain, Endpoint, Error, ErrorKind, Incoming, MessageEvent, MessageId,
+    Messenger, MessengerOptions, Operation, Outgoing, Port, Region, RegionDescriptor, Registration,
+    RemoteRegion, Selector,
 };
 
 /// Beacons beyond this many wait their turn.
 const BEACONS_AT_ONCE: usize = 128;
+/// How many of the groups that ended last have their messages thrown away.
+const DRAINS: usize = 16;
 /// The context of what nobody waits for.
 const UNLABELLED: u64 = 0;
 
@@ -46,6 +49,18 @@ pub(super) struct Wire {
     /// By context. Messages also have the id that cancels them.
     labels: BTreeMap<u64, (Label, Option<MessageId>)>,
     last_context: u64,
+    /// Oldest first.
+    drains: VecDeque<Drain>,
+    /// Drains receive into none of its bytes.
+    nowhere: Region,
+}
+
+/// Takes the messages that come for a group that has failed or been left. They would otherwise
+/// fill this member's room for unexpected ones, and the large ones their senders' queues.
+#[derive(Debug)]
+struct Drain {
+    group: GroupName,
+    receive: Option<MessageId>,
 }
 
 impl Errand {
@@ -66,6 +81,8 @@ impl Wire {
             endpoint: domain.unhooked_endpoint(BEACONS_AT_ONCE)?,
             labels: BTreeMap::new(),
             last_context: UNLABELLED,
+            drains: VecDeque::new(),
+            nowhere: domain.allocate(1, Registration::new(Access::NONE).internal())?,
         })
     }
 
@@ -79,7 +96,7 @@ impl Wire {
         message: Message<'_>,
     ) -> Result<bool, Error> {
         let (messenger, context) = (&self.messenger, self.last_context + 1);
-        let (peer, tag) = (messenger.connect(address)?, tag & Messenger::MAX_TAG);
+        let peer = messenger.connect(address)?;
         let send = |outgoing: Outgoing<'_>| {
             messenger.post_send(outgoing.tagged(tag).with_data(signature).with_context(context))
         };
@@ -109,19 +126,45 @@ impl Wire {
         }
     }
 
-    /// Forgets all that a group has posted, and takes its receives back.
-    pub(super) fn cancel_all(&mut self, group: GroupName) {
+    /// Forgets all that a group has posted, takes its receives back, and drains what comes for it.
+    pub(super) fn abandon(&mut self, group: GroupName) {
         self.labels.retain(|_, (label, message)| {
             if let Some(id) = message.filter(|_| label.group == group) {
                 self.messenger.cancel(id).ok();
             }
             label.group != group
         });
+        if !self.drains.iter().any(|drain| drain.group == group) {
+            self.drains.push_back(Drain { group, receive: None });
+        }
+        if self.drains.len() > DRAINS
+            && let Some(Drain { receive: Some(oldest), .. }) = self.drains.pop_front()
+        {
+            self.messenger.cancel(oldest).ok();
+        }
+        self.post_drains(None);
+    }
+
+    /// Gives each drain a receive, if it has none or its own is the one that has `ended`.
+    fn post_drains(&mut self, ended: Option<MessageId>) {
+        for drain in self.drains.iter_mut().filter(|it| it.receive.is_none() || it.receive == ended)
+        {
+            let discard = Incoming::new(self.nowhere.slice(..0), drain.group.selector());
+            drain.receive = self.messenger.post_receive(discard.with_context(UNLABELLED)).ok();
+        }
+    }
+
+    /// A device that has gone, or was reset, ends nothing and does not interrupt to say so.
+    pub(super) fn check_device(&self) -> Result<(), Error> {
+        self.endpoint.domain().device().check().lift()
     }
 
     pub(super) fn take(&mut self) -> Result<Option<Report>, Error> {
         loop {
             let (context, outcome) = if let Some(message) = self.messenger.take()? {
+                if message.context == UNLABELLED {
+                    self.post_drains(Some(message.id));
+                }
                 let data = match message.event {
                     MessageEvent::Received { envelope, .. } => envelope.data,
                     _ => None,

@@ -19,9 +19,9 @@ pub use routing::TreeCable;
 use crate::{Cable, PacketTag};
 
 /// How many trees one NIC can be in.
-pub const TREES_PER_PORT: usize = 256;
+const TREES_PER_PORT: usize = 256;
 /// The buffer space for the trees that have one NIC as their root.
-pub const BUFFER_BYTES_PER_PORT: usize = 4096;
+const BUFFER_BYTES_PER_PORT: usize = 4096;
 const MULTICAST_IDS: u16 = 1 << 13;
 
 /// The trees that one NIC is in.

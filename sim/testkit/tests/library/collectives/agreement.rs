@@ -14,7 +14,7 @@ use super::{BOTH_WAYS, Job};
 const NODES: usize = 17;
 
 /// Posts on all groups before it waits on any. Returns how many of them offloaded it.
-fn check<T: Element>(groups: &mut [Group], case: Case, skips_fill_in: bool) -> usize {
+pub(super) fn check<T: Element>(groups: &mut [Group], case: Case, skips_fill_in: bool) -> usize {
     let (mut posted, mut offloaded) = (Vec::new(), 0);
     for group in groups {
         let case = Case { members: group.members().addresses().len(), ..case };

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use huygens::{Collective, ErrorKind, JoinOptions, Rank, Reduction};
+use huygens::{Collective, ErrorKind, JoinOptions, Offloading, Rank, Reduction};
+use huygens_sim_testkit::Faults;
 
 use super::{BOTH_WAYS, Job};
 
@@ -98,5 +99,62 @@ fn members_that_post_different_reductions_get_no_result() {
             assert!(error.to_string().contains("different collectives"), "{error}");
             node.sleep(Duration::from_secs(1));
         });
+    }
+}
+
+#[test]
+fn a_member_whose_offloaded_collective_differs_from_rank_0s_gets_no_result_and_fails_the_group() {
+    let sum = |values: &[u64]| Collective::allreduce(values, Reduction::Sum);
+    let pairs = [
+        [sum(&[1, 2]), sum(&[1])],
+        [sum(&[1]), sum(&[1; 5])],
+        [sum(&[1]), Collective::allreduce(&[1_i64], Reduction::Sum)],
+        [1, 2].map(|root| Collective::broadcast(&[7_u8], Rank(root))),
+    ];
+    for (pair, odd_one) in pairs.iter().flat_map(|pair| (0..4).map(move |rank| (pair, rank))) {
+        let pair = pair.clone();
+        Job::new(5, 4).run_in_group(Offloading::Required, move |node, mut group| {
+            let is_odd = |rank| rank == odd_one;
+            let Rank(rank) = group.rank();
+            let outcome = group.run(&pair[usize::from(is_odd(rank))]);
+            assert!(outcome.is_err() || is_odd(rank) == is_odd(0), "{pair:?}: {outcome:?}");
+            let error = group.barrier().unwrap_err();
+            assert!(error.to_string().contains("different collectives"), "{error}");
+            node.sleep(SOON);
+        });
+    }
+}
+
+#[test]
+fn what_is_sent_to_groups_that_have_ended_holds_up_no_later_one() {
+    let job = Job::new(6, 2);
+    let members = job.everyone();
+    job.run(move |node, place| {
+        let options = JoinOptions::default().offloading(Offloading::Never).timeout(SOON);
+        let mut lasting = node.join(&members, options).unwrap();
+        let large = Collective::broadcast(&vec![1_u8; 9000], Rank(0));
+        // More sends than the queue has room for.
+        for _ in 0..5 {
+            let mut group = node.join(&members, options.in_flight(240)).unwrap();
+            for _ in 0..240 * (1 - place) {
+                group.post(&large).unwrap();
+            }
+            lasting.barrier().unwrap();
+        }
+        lasting.run(&large).unwrap();
+    });
+}
+
+#[test]
+fn a_member_whose_own_device_fails_is_told_soon() {
+    let faults = [Faults::vanish_after, Faults::reset_after];
+    for (offloading, fault) in BOTH_WAYS.into_iter().zip(faults) {
+        let job = Job::new(7, 2);
+        let mut groups = job.run_in_group(offloading, |_, group| group);
+        groups[1].post(&Collective::barrier()).unwrap();
+        let faults = fault(Faults::none(), Duration::from_millis(1));
+        job.cluster.set_faults_of(job.nodes[1].id(), &faults);
+        let completion = groups[1].wait(SOON).unwrap().expect("it should have ended");
+        assert_eq!(completion.result.unwrap_err().kind(), ErrorKind::Device);
     }
 }

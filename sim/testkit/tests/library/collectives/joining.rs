@@ -90,3 +90,20 @@ fn what_is_not_valid_is_refused_and_harms_nothing() {
         assert_eq!(group.scatter(&[4_u8, 5, 6], Rank(0)).unwrap(), [4 + place as u8]);
     });
 }
+
+#[test]
+fn the_tasks_of_one_domain_may_join_and_leave_at_any_time() {
+    let job = Job::new(5, 2);
+    let tasks = [0, 1, 2].map(|tag| {
+        let members = job.everyone();
+        job.spawn(move |node, _| {
+            for round in 0..8 {
+                let mut group = node.join(&members, JoinOptions::default().tag(tag)).unwrap();
+                assert_eq!(group.allgather(&[tag]).unwrap(), [tag; 2]);
+                group.leave().unwrap();
+                node.sleep(Duration::from_micros(40 * tag * round));
+            }
+        })
+    });
+    tasks.into_iter().flatten().for_each(|task| task.join().unwrap());
+}

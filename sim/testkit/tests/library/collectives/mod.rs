@@ -3,6 +3,7 @@
 mod agreement;
 mod failures;
 mod joining;
+mod lossy;
 mod reference;
 
 use std::time::Duration;
@@ -20,8 +21,12 @@ struct Job {
 
 impl Job {
     fn new(seed: u64, nodes: usize) -> Self {
+        Self::with_peer_timeout(seed, nodes, PEER_TIMEOUT)
+    }
+
+    fn with_peer_timeout(seed: u64, nodes: usize, peer_timeout: Duration) -> Self {
         let mut cluster = Cluster::new(seed);
-        let machine = Machine::default().settings(Domain::builder().peer_timeout(PEER_TIMEOUT));
+        let machine = Machine::default().settings(Domain::builder().peer_timeout(peer_timeout));
         let nodes = (0..nodes).map(|_| cluster.start(&machine).unwrap()).collect();
         Self { nodes, cluster }
     }
