@@ -11,11 +11,11 @@ use huygens_cassini::{CountingEventId, CountingEventOpcode, EventQueueId};
 use huygens_driver::rings::{CommandRing, CountingEvent, EventRing};
 use huygens_driver::{EventQueue, EventQueueOptions, TriggerPermit};
 
+use crate::endpoint::POLL_BEFORE_SLEEPING;
 use crate::error::Lift;
 use crate::{Domain, Error, ErrorKind};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
-const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
 /// A wait that has timed out leaves its threshold in the NIC until the counter gets there.
 const MAX_ALARMS: usize = 8;
 /// Sleepers share one signal, and may find no alarm free, so each looks this often by itself.

@@ -9,10 +9,10 @@ use huygens_bus::{Chore, InterruptTarget, Job, Scheduler, Signal, lock};
 
 use super::engine::Engine;
 use super::{MessengerOptions, Port};
+use crate::endpoint::POLL_BEFORE_SLEEPING;
 use crate::error::Lift;
 use crate::{Domain, Error, ErrorKind};
 
-const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
 /// On a card a check takes a few microseconds.
 const EMPTY_POLLS_PER_CHECK: u32 = 4096;
 const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
