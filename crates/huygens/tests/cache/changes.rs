@@ -137,6 +137,14 @@ pub(crate) fn malloc_trim(run: &mut Run) {
     });
 }
 
+pub(crate) fn process_madvise(run: &mut Run) {
+    let own = call!(syscall(libc::SYS_pidfd_open, std::process::id(), 0));
+    run.around(Span::anonymous(), |span| {
+        let range = libc::iovec { iov_base: span.start, iov_len: span.length };
+        call!(syscall(libc::SYS_process_madvise, own, &raw const range, 1_usize, MADV_DONTNEED, 0));
+    });
+}
+
 pub(crate) fn raw_system_call(run: &mut Run) {
     run.around(Span::anonymous(), |span| {
         call!(syscall(libc::SYS_munmap, span.start, span.length));

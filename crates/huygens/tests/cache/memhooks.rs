@@ -21,6 +21,7 @@ pub(crate) fn tests() -> Vec<Test> {
         more_changes_than_the_journal_holds_lose_none: [Need::Memhooks, Need::Pins],
         an_earlier_patcher_is_named_and_another_monitor_runs: [Need::Memhooks, Need::Userfaultfd, Need::Pins],
         a_later_patcher_is_named_and_caching_stops: [Need::Memhooks, Need::Pins],
+        a_patcher_that_comes_and_goes_between_two_uses_is_a_blind_spot: [Need::Memhooks, Need::Pins],
     }
 }
 
@@ -53,8 +54,9 @@ pub(crate) fn allocations_in(work: impl FnOnce()) -> usize {
     ALLOCATIONS.get() - before
 }
 
-/// Does what libfabric and Open MPI do: `munmap` starts with a jump to their own.
-fn patch_as_others_do() {
+/// Does what libfabric and Open MPI do: `munmap` starts with a jump to their own. Gives a
+/// function that takes the patch off again.
+fn patch_as_others_do() -> impl FnOnce() {
     extern "C" fn theirs(start: *mut c_void, length: usize) -> c_long {
         call!(syscall(libc::SYS_munmap, start, length))
     }
@@ -63,7 +65,10 @@ fn patch_as_others_do() {
     call!(mprotect(page, 2 * page_bytes(), libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC));
     let target = (theirs as *const ()).addr().to_le_bytes();
     let jump = [&[0x49, 0xbb], &target[..], &[0x41, 0xff, 0xe3]].concat();
-    Span { start: munmap, length: jump.len() }.bytes().copy_from_slice(&jump);
+    let code = Span { start: munmap, length: jump.len() };
+    let original = code.bytes().to_vec();
+    code.bytes().copy_from_slice(&jump);
+    move || code.bytes().copy_from_slice(&original)
 }
 
 fn survives_munmap(rig: &mut Rig, span: Span) -> bool {
@@ -115,7 +120,7 @@ fn more_changes_than_the_journal_holds_lose_none() {
 }
 
 fn an_earlier_patcher_is_named_and_another_monitor_runs() {
-    patch_as_others_do();
+    let _kept = patch_as_others_do();
     let (mut rig, span) = (Rig::new(MonitorChoice::Memhooks), Span::anonymous());
     let monitor = rig.domain.cache_monitor();
     let culprit = format!("{} has patched glibc's munmap", std::env::args().next().unwrap());
@@ -127,9 +132,20 @@ fn an_earlier_patcher_is_named_and_another_monitor_runs() {
 fn a_later_patcher_is_named_and_caching_stops() {
     let (mut rig, span) = (Rig::new(MonitorChoice::Memhooks), Span::anonymous());
     assert!(rig.delivers(span.filled(1)));
-    patch_as_others_do();
+    let _kept = patch_as_others_do();
     assert!(survives_munmap(&mut rig, span));
     let monitor = rig.domain.cache_monitor();
     assert!(monitor.name == "disabled" && monitor.reason.contains("glibc's munmap"), "{monitor}");
     assert_eq!(rig.domain.cache_statistics().entries, 0);
+}
+
+fn a_patcher_that_comes_and_goes_between_two_uses_is_a_blind_spot() {
+    let (mut rig, span) = (Rig::new(MonitorChoice::Memhooks), Span::anonymous());
+    assert!(rig.delivers(span.filled(1)));
+    let unpatch = patch_as_others_do();
+    span.unmap();
+    span.refill();
+    unpatch();
+    assert!(!rig.delivers(span.filled(2)));
+    assert_eq!(rig.domain.cache_monitor().name, "memhooks");
 }

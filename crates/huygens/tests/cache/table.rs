@@ -57,6 +57,7 @@ pub(crate) fn tests() -> Vec<Test> {
         free => SEEN,
         malloc_trim => SEEN,
         raw_system_call => PAST_GLIBC,
+        process_madvise if Need::Linux(6, 13) => PAST_GLIBC,
         dlclose if Need::Linux(6, 7) => PAST_GLIBC,
         shmdt => NEVER_CACHED,
         shmat_remap_of_a_middle_page => SEEN,
