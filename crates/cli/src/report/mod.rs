@@ -1,6 +1,8 @@
 //! The report that `selftest` writes and `replay` reads: all that passed between the driver and a
 //! card. It is text, a record on each line, and `docs/bring-up.md` gives the format.
 
+#![cfg_attr(not(feature = "sim"), expect(dead_code, reason = "only `replay` reads a report"))]
+
 mod record;
 mod recorder;
 mod writer;

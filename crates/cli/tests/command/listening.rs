@@ -83,7 +83,7 @@ fn options_of_the_other_side_are_refused() {
     for (arguments, advice) in [
         (&["demo", "file", "--listen"][..], "cannot be used with"),
         (&["demo", "--peer", "host:80"], "huygens:"),
-        (&["bench", "open-time", "--listen"], "uses one NIC"),
+        (&["bench", "open-time", "--listen"], "runs in one process"),
     ] {
         assert_bad_input(&mut huygens(arguments), advice);
     }

@@ -13,7 +13,7 @@ use std::{fs, process};
 
 use huygens::{Domain, DomainBuilder};
 use libtest_mimic::Trial;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
@@ -66,10 +66,11 @@ impl Fabric {
     }
 
     fn settings_with(&self, line: &str) -> DomainBuilder {
-        let (Self { cable, address, folder }, name) = (self, format!("{}.toml", line.len()));
+        let Self { cable, address, folder } = self;
         let text =
             format!("cable = '{cable}'\nlisten = '{address}'\nsecret_file = 'secret'\n{line}");
-        let file = folder.path().join(name);
+        // A new file each time, since a child may be reading an earlier one.
+        let (_, file) = NamedTempFile::new_in(folder).unwrap().keep().unwrap();
         fs::write(&file, text).unwrap();
         Domain::builder().device(format!("sim:{}", file.display())).fabric(folder.path())
     }
