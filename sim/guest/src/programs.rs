@@ -1,8 +1,8 @@
 //! Builds the guest's test programs, linked statically since it has no libraries.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -55,4 +55,15 @@ fn messages(cargo: &mut Command) -> Result<Vec<Value>> {
     ensure!(output.status.success(), "{cargo:?} failed");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
     Ok(messages.collect::<Result<_, _>>()?)
+}
+
+/// A program without its debugging information, for which the guest's memory has no room.
+pub(crate) fn stripped(program: &Path) -> Result<Vec<u8>> {
+    let copy = program.with_extension(format!("stripped-{}", std::process::id()));
+    let status =
+        Command::new("strip").args(["--strip-debug", "-o"]).args([&copy, program]).status();
+    ensure!(status.context("cannot run strip; install binutils")?.success(), "strip failed");
+    let bytes = fs::read(&copy)?;
+    fs::remove_file(&copy)?;
+    Ok(bytes)
 }
