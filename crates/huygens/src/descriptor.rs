@@ -16,16 +16,9 @@ const TEXT_PREFIX: &str = "huygens:";
 pub struct RemoteKey(pub u64);
 
 impl RemoteKey {
-    /// The largest key that a caller can [choose](crate::Registration::key).
-    pub const MAX_CHOSEN: Self = Self(u32::MAX as u64);
-
-    /// A key that no caller can have chosen.
+    /// A key that no caller who counts upwards will choose.
     pub(crate) fn unguessable(random: u64) -> Self {
         Self(random | 1 << 63)
-    }
-
-    pub(crate) fn can_be_chosen(self) -> bool {
-        self <= Self::MAX_CHOSEN
     }
 }
 

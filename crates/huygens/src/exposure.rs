@@ -16,11 +16,12 @@ use huygens_driver::rings::{CommandRing, PushError, QueuePair};
 use huygens_driver::{
     Device, EventQueueOptions, Portal, PortalBinding, PortalOptions, ResourceGroup,
 };
+use smallvec::{SmallVec, smallvec};
 
 use crate::agent::{Agent, Attachment, Subject};
 use crate::error::Lift;
 use crate::registration::Placement;
-use crate::{Access, Counter, Error, ErrorKind, RegionDescriptor, RemoteKey};
+use crate::{Access, Arrivals, Counter, Error, ErrorKind, RegionDescriptor, RemoteKey};
 
 /// Writes and reads must use different connections, and the top bit of the index picks one.
 pub(crate) const WRITE_INDEX: PortalIndex = PortalIndex::wrapping(1);
@@ -49,15 +50,25 @@ struct Control {
     keys: BTreeSet<RemoteKey>,
 }
 
-/// A region's list entry. Peers can reach the region until this is revoked.
+/// A region's list entries. Peers can reach the region until this is revoked.
 #[derive(Debug)]
 pub(crate) struct Exposure {
     /// Taken before the portal's lock, and held until the NIC has confirmed a revocation.
-    entries: Mutex<Option<(BufferId, Option<Attachment>)>>,
+    entries: Mutex<Option<Entries>>,
     key: RemoteKey,
-    /// The entry names it.
-    _counter: Option<Counter>,
+    /// Entries name them. The registration's has no kind.
+    counters: Mutex<Vec<(Option<Arrivals>, Counter)>>,
     portal: Arc<RegionPortal>,
+}
+
+#[derive(Debug)]
+struct Entries {
+    /// What made the last, which takes whatever those before it do not.
+    general: ListCommand,
+    linked: SmallVec<[BufferId; 1]>,
+    /// Unlinked, though what had matched them may still be arriving.
+    retired: Vec<BufferId>,
+    attachment: Option<Attachment>,
 }
 
 impl RegionPortal {
@@ -138,9 +149,22 @@ impl RegionPortal {
                 Ok(attachment) => (attachment, Ok(())),
                 Err(error) => (None, Err(error)),
             };
-        let entries = Mutex::new(Some((buffer, attachment)));
-        let exposure = Exposure { entries, key, _counter: counter, portal: Arc::clone(self) };
+        let entries =
+            Entries { general: append, linked: smallvec![buffer], retired: Vec::new(), attachment };
+        let counters = Mutex::new(counter.map(|counter| (None, counter)).into_iter().collect());
+        let exposure = Exposure {
+            entries: Mutex::new(Some(entries)),
+            key,
+            counters,
+            portal: Arc::clone(self),
+        };
         attached.inspect_err(|_| drop(exposure.revoke())).map(|()| exposure)
+    }
+
+    pub(crate) fn has_key(&self, key: RemoteKey) -> bool {
+        let mut control = self.device.bus().scheduler.lock(&self.control);
+        control.discard_events();
+        control.keys.contains(&key)
     }
 
     fn command(&self, opcode: TargetOpcode, buffer: BufferId) -> ListCommand {
@@ -211,21 +235,69 @@ impl Chore for RegionPortal {
 }
 
 impl Exposure {
+    /// Puts an entry for one kind ahead of the general one. A list grows only at its end, so the
+    /// general one is appended again before it is unlinked, and no request finds a gap.
+    pub(crate) fn count(&self, arrivals: Arrivals, counter: Counter) -> Result<(), Error> {
+        let portal = &self.portal;
+        let bus = portal.device.bus();
+        bus.fork_guard.check().lift()?;
+        let mut entries = bus.scheduler.lock(&self.entries);
+        let entries = entries.as_mut().ok_or_else(|| {
+            Error::invalid("the region has been revoked, so there is nothing to count")
+        })?;
+        if lock(&self.counters).iter().any(|&(kind, _)| kind == Some(arrivals)) {
+            return Err(Error::invalid(format_args!(
+                "the region has a counter for {arrivals:?} already; use that, or register the memory again"
+            )));
+        }
+        let mut control = bus.scheduler.lock(&portal.control);
+        let first = control.take_buffer()?;
+        let second = control.take_buffer().inspect_err(|_| control.free_buffers.push(first))?;
+        let special = (entries.general.with_buffer_id(first))
+            .with_match_id(arrivals.sent_from_anywhere())
+            .with_ct(counter.id())
+            .with_event_ct_comm(true);
+        let (old, general) = (entries.general.buffer_id(), entries.general.with_buffer_id(second));
+        lock(&self.counters).push((Some(arrivals), counter));
+        entries.retired.extend([first, second]);
+        for append in [special, general] {
+            portal.execute(&mut control, "count arrivals", |ring| ring.push_list(append))?;
+            entries.retired.retain(|&buffer| buffer != append.buffer_id());
+            entries.linked.push(append.buffer_id());
+        }
+        let unlink = portal.command(TargetOpcode::UNLINK, old);
+        portal.execute(&mut control, "count arrivals", |ring| ring.push_list(unlink))?;
+        drop(control);
+        entries.linked.retain(|buffer| *buffer != old);
+        entries.retired.push(old);
+        entries.general = general;
+        match &mut entries.attachment {
+            Some(attachment) if arrivals == Arrivals::Writes => attachment.replace_entry(special),
+            _ => Ok(()),
+        }
+    }
+
     /// Once this returns, no request reaches the region, not even one that had already begun.
     pub(crate) fn revoke(&self) -> Result<(), Error> {
         let portal = &self.portal;
         let bus = portal.device.bus();
         bus.fork_guard.check().lift()?;
-        let mut linked = bus.scheduler.lock(&self.entries);
-        let Some((buffer, attachment)) = linked.take() else { return Ok(()) };
+        let mut entries = bus.scheduler.lock(&self.entries);
+        let Some(Entries { linked, retired, attachment, .. }) = entries.take() else {
+            return Ok(());
+        };
         let withdrawn = attachment.map_or(Ok(()), Attachment::withdraw);
         let mut control = bus.scheduler.lock(&portal.control);
-        let unlink = portal.command(TargetOpcode::UNLINK, buffer);
-        portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
-        let cancelled = portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer);
-        cancelled.inspect_err(|_| portal.device.stop_reuse()).lift()?;
+        for &buffer in &linked {
+            let unlink = portal.command(TargetOpcode::UNLINK, buffer);
+            portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
+        }
+        for &buffer in linked.iter().chain(&retired) {
+            let cancelled = portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer);
+            cancelled.inspect_err(|_| portal.device.stop_reuse()).lift()?;
+        }
         withdrawn?;
-        control.free_buffers.push(buffer);
+        control.free_buffers.extend(linked.into_iter().chain(retired));
         control.keys.remove(&self.key);
         control.discard_events();
         Ok(())

@@ -30,6 +30,7 @@
 mod access;
 mod address;
 mod agent;
+mod arrivals;
 mod atomic;
 mod cache;
 mod collective;
@@ -42,6 +43,7 @@ mod endpoint;
 mod error;
 mod exposure;
 mod hooks;
+mod keyed;
 pub mod log;
 mod messenger;
 mod operation;
@@ -57,6 +59,7 @@ mod vectored;
 
 pub use access::Access;
 pub use address::Address;
+pub use arrivals::Arrivals;
 pub use atomic::{Atomic, AtomicValue, Comparison, Complex};
 pub use collective::{
     Collective, CollectiveCompletion, CollectiveId, ElementType, Elements, Group, JoinOptions,
@@ -76,6 +79,7 @@ pub use huygens_mr_cache::{
     MonitorChoice, MonitorStatus, Settings as CacheSettings, Statistics as CacheStatistics,
 };
 pub use huygens_vfio::discovery::{Cpu, CpuSet, IommuGroup, Nic, NumaNode, PciAddress, PcieLink};
+pub use keyed::{LocatingKey, RemoteDomain};
 pub use messenger::{
     Claim, Envelope, Incoming, MessageCompletion, MessageEvent, MessageId, Messenger,
     MessengerOptions, Outgoing, Peer, Port, Selector,

@@ -2,6 +2,7 @@
 
 use std::ops::{Bound, Range, RangeBounds};
 use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, io};
 
@@ -25,6 +26,7 @@ pub struct PersistentMemory {
     /// Where in the whole this part starts.
     start: usize,
     memory: Memory,
+    virtual_address: u64,
 }
 
 #[derive(Debug)]
@@ -104,7 +106,7 @@ impl Domain {
     ) -> Result<Region, Error> {
         let mut how = how.into();
         how.storage = Some(memory.clone());
-        self.make_region(memory.memory.clone(), &how)
+        self.region_on(self.map(memory.memory.clone(), &how)?, memory.virtual_address, &how)
     }
 }
 
@@ -130,7 +132,7 @@ impl PersistentMemory {
             syncing: Mutex::new(()),
             fork_guard: domain.0.bus.fork_guard.clone(),
         };
-        Self { whole: Arc::new(whole), start: 0, memory }
+        Self { whole: Arc::new(whole), start: 0, virtual_address: memory.address(), memory }
     }
 
     /// Its size in bytes.
@@ -155,7 +157,21 @@ impl PersistentMemory {
     pub fn part(&self, range: impl RangeBounds<usize>) -> Result<Self, Error> {
         let range = self.resolve(range)?;
         let memory = self.memory.part(range.start, range.len()).ok_or_else(outside)?;
-        Ok(Self { whole: Arc::clone(&self.whole), start: self.start + range.start, memory })
+        let virtual_address = self.virtual_address.wrapping_add(range.start as u64);
+        let (whole, start) = (Arc::clone(&self.whole), self.start + range.start);
+        Ok(Self { whole, start, memory, virtual_address })
+    }
+
+    /// The address by which peers know its first byte in basic mode, for a caller that has its own
+    /// mapping of the same device. The default is [`Self::as_ptr`].
+    #[must_use]
+    pub fn at_address(self, virtual_address: u64) -> Self {
+        Self { virtual_address, ..self }
+    }
+
+    /// Where it lies in this process, for code that accesses it in place at its own risk.
+    pub fn as_ptr(&self) -> NonNull<u8> {
+        self.memory.as_ptr()
     }
 
     /// Copies from it, starting at `offset`, until `into` is full.

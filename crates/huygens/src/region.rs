@@ -12,7 +12,7 @@ use huygens_driver::Mapping;
 
 use crate::exposure::Exposure;
 use crate::registration::Placement;
-use crate::{Domain, Error, ErrorKind, RegionDescriptor};
+use crate::{Domain, Error, ErrorKind, LocatingKey, RegionDescriptor};
 
 /// Memory that can be the local buffer of an operation and, with rights, the target of peers'.
 ///
@@ -27,6 +27,7 @@ pub struct Region {
     /// What the NIC and the region's own methods may do, whatever the mapping allows.
     local_access: DmaAccess,
     descriptor: RegionDescriptor,
+    pub(crate) locating_key: Option<LocatingKey>,
     domain: Domain,
 }
 
@@ -108,7 +109,12 @@ impl Region {
         local_access: DmaAccess,
     ) -> Self {
         let exposure = exposure.map(Arc::new);
-        Self { exposure, placement, local_access, descriptor, domain: domain.clone() }
+        let domain = domain.clone();
+        Self { exposure, placement, local_access, descriptor, locating_key: None, domain }
+    }
+
+    pub(crate) fn domain(&self) -> &Domain {
+        &self.domain
     }
 
     /// Its size in bytes.
@@ -124,6 +130,12 @@ impl Region {
     /// What a peer needs in order to reach it.
     pub fn descriptor(&self) -> RegionDescriptor {
         self.descriptor
+    }
+
+    /// What a peer needs besides a virtual address, if it was registered as
+    /// [locatable](crate::Registration::locatable).
+    pub fn locating_key(&self) -> Option<LocatingKey> {
+        self.locating_key
     }
 
     /// Part of it, for an operation. Posting that fails if the range is not within the region.

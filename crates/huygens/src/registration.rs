@@ -12,13 +12,16 @@ use crate::agent::Subject;
 use crate::control::Listing;
 use crate::descriptor::Traits;
 use crate::error::Lift;
-use crate::{Access, Domain, Error, PersistentMemory, Region, RegionDescriptor, RemoteKey};
+use crate::{
+    Access, Domain, Error, LocatingKey, PersistentMemory, Region, RegionDescriptor, RemoteKey,
+};
 
 /// How memory is to be registered. An [`Access`] converts to one with only rights.
 ///
 /// | Mode | Key | Peers' addresses start at |
 /// |---|---|---|
 /// | basic, the default | chosen here, and unguessable | the region's virtual address |
+/// | basic and [`Self::locatable`] | chosen here, and tells a peer the base | the same |
 /// | scalable, by [`Self::key`] | the caller's | 0 |
 ///
 /// ```
@@ -37,7 +40,7 @@ use crate::{Access, Domain, Error, PersistentMemory, Region, RegionDescriptor, R
 #[must_use]
 pub struct Registration {
     pub(crate) access: Access,
-    key: Option<RemoteKey>,
+    mode: Mode,
     is_read_only: bool,
     name: Cow<'static, str>,
     caller: Option<String>,
@@ -50,16 +53,32 @@ pub struct Registration {
     pub(crate) watcher: Option<Arc<Signal>>,
 }
 
+/// Where a region's key comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Mode {
+    #[default]
+    Basic,
+    Locatable,
+    Scalable(RemoteKey),
+}
+
 impl Registration {
     /// A basic registration that gives peers these rights.
     pub fn new(access: Access) -> Self {
         Self { access, ..Self::default() }
     }
 
-    /// Makes it scalable, under this key. The key can be at most [`RemoteKey::MAX_CHOSEN`], and no
-    /// other open region of the domain that gives rights may have it.
+    /// Makes it scalable, under this key. No other open region of the domain that gives rights may
+    /// have it.
     pub fn key(self, key: RemoteKey) -> Self {
-        Self { key: Some(key), ..self }
+        Self { mode: Mode::Scalable(key), ..self }
+    }
+
+    /// Makes it basic, with a [key](Region::locating_key) that lets a peer do without the
+    /// descriptor. That key is easier to guess: of 57 random bits, it loses as many as the region's
+    /// size has.
+    pub fn locatable(self) -> Self {
+        Self { mode: Mode::Locatable, ..self }
     }
 
     /// Says that nothing will write the memory through the region, which memory that is mapped
@@ -75,6 +94,7 @@ impl Registration {
     }
 
     /// Has `counter` count each access of a peer's, once its data has moved. A flush is one too.
+    /// [`Region::count`] tells the kinds apart.
     pub fn counted_by(self, counter: &crate::Counter) -> Self {
         Self { counter: Some(counter.clone()), ..self }
     }
@@ -90,20 +110,12 @@ impl Registration {
         Self { caller: Some(caller.into()), ..self }
     }
 
-    /// Makes it the library's own, which may have any key, and which hooks do not see.
+    /// Makes it the library's own, which hooks do not see.
     pub(crate) fn internal(self) -> Self {
         Self { is_internal: true, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        if let Some(RemoteKey(key)) =
-            self.key.filter(|key| !key.can_be_chosen() && !self.is_internal)
-        {
-            return Err(Error::invalid(format_args!(
-                "key {key:#x} is too large; choose one of at most {:#x}",
-                RemoteKey::MAX_CHOSEN.0
-            )));
-        }
         if self.is_read_only && self.access.contains(Access::REMOTE_WRITE) {
             return Err(Error::invalid(
                 "a read-only region cannot give REMOTE_WRITE; leave out one or the other",
@@ -217,11 +229,14 @@ impl Domain {
         virtual_address: u64,
         how: &Registration,
     ) -> Result<Region, Error> {
-        let (key, base) = match how.key {
-            Some(key) => (key, 0),
-            None => (RemoteKey::unguessable(self.0.bus.scheduler.random()), virtual_address),
-        };
         let (address, length) = (self.address(), placement.memory.len() as u64);
+        let (key, base) = match how.mode {
+            Mode::Basic => (RemoteKey::unguessable(self.0.bus.scheduler.random()), virtual_address),
+            Mode::Locatable => (self.draw_locatable_key(length), virtual_address),
+            Mode::Scalable(key) => (key, 0),
+        };
+        let locating_key =
+            (how.mode == Mode::Locatable).then(|| LocatingKey::of(key, base)).transpose()?;
         let (access, traits) = (how.access, how.traits());
         let descriptor = RegionDescriptor { address, key, base, length, access, traits };
         let service = if access.intersects(Access::SERVED_BY_AGENT) {
@@ -237,11 +252,18 @@ impl Domain {
         let exposure = (!access.is_empty())
             .then(|| self.0.portal.expose(&placement, &descriptor, service, counter))
             .transpose()?;
-        let region = Region::new(self, placement, descriptor, exposure, how.dma_access());
+        let mut region = Region::new(self, placement, descriptor, exposure, how.dma_access());
+        region.locating_key = locating_key;
         if !how.is_internal {
             self.report_region(&region);
         }
         Ok(region)
+    }
+
+    /// A large region has few enough random bits to meet another's key.
+    fn draw_locatable_key(&self, length: u64) -> RemoteKey {
+        let draw = || LocatingKey::draw(self.0.bus.scheduler.random(), length);
+        Some(draw()).filter(|&key| !self.0.portal.has_key(key)).unwrap_or_else(draw)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{Access, Domain, Error, ErrorKind, RegionDescriptor};
 pub struct RemoteRegion {
     pub(crate) writes: Destination,
     pub(crate) reads: Destination,
-    process: ProcessId,
+    pub(crate) process: ProcessId,
     pub(crate) match_bits: u64,
     pub(crate) base: u64,
     pub(crate) length: u64,

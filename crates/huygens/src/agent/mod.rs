@@ -69,6 +69,8 @@ struct Directory {
 pub(crate) struct Attachment {
     agent: Arc<Agent>,
     buffer: BufferId,
+    /// Of an entry that has been replaced. What had matched it may still be arriving.
+    retired: Option<BufferId>,
     match_bits: u64,
 }
 
@@ -120,14 +122,28 @@ impl Agent {
         append: ListCommand,
         subject: Subject,
     ) -> Result<Attachment, Error> {
-        let append = (append.with_ptlte_index(self.chain_portal.id()))
-            .with_op_get(false)
-            .with_event_comm_disable(false);
-        self.execute("let the agent serve a region", |ring| ring.push_list(append))?;
+        self.link(append)?;
         let (buffer, match_bits) = (append.buffer_id(), append.match_bits());
         let runner = Runner::new(subject, Arc::clone(&self.outbox), self.device.bus());
         lock(&self.directory).regions.insert(match_bits, runner);
-        Ok(Attachment { agent: Arc::clone(self), buffer, match_bits })
+        Ok(Attachment { agent: Arc::clone(self), buffer, retired: None, match_bits })
+    }
+
+    /// Makes a twin of a region's list entry, for chains' writes.
+    fn link(&self, append: ListCommand) -> Result<(), Error> {
+        let append = (append.with_ptlte_index(self.chain_portal.id()))
+            .with_op_get(false)
+            .with_event_comm_disable(false);
+        self.execute("let the agent serve a region", |ring| ring.push_list(append))
+    }
+
+    fn unlink(&self, buffer: BufferId) -> Result<(), Error> {
+        let unlink = ListCommand::new()
+            .with_opcode(TargetOpcode::UNLINK)
+            .with_ptlte_index(self.chain_portal.id())
+            .with_ptl_list(PortalList::PRIORITY)
+            .with_buffer_id(buffer);
+        self.execute("close a region", |ring| ring.push_list(unlink))
     }
 
     /// Starts a session, whose replies go to the mailbox until it is [ended](Self::end_session).
@@ -200,20 +216,24 @@ impl Chore for Agent {
 }
 
 impl Attachment {
+    /// Has chains' writes land through a twin of another entry of the region's. Call it once.
+    pub(crate) fn replace_entry(&mut self, append: ListCommand) -> Result<(), Error> {
+        self.agent.link(append)?;
+        let old = std::mem::replace(&mut self.buffer, append.buffer_id());
+        self.retired = Some(old);
+        self.agent.unlink(old).inspect_err(|_| self.agent.device.stop_reuse())
+    }
+
     /// Once this returns, neither a chain's write nor any of its steps reaches the region.
     pub(crate) fn withdraw(self) -> Result<(), Error> {
-        let Self { agent, buffer, match_bits } = self;
+        let Self { agent, buffer, retired, match_bits } = self;
         let runner = lock(&agent.directory).regions.remove(&match_bits);
         if let Some(runner) = runner {
             runner.close();
         }
-        let unlink = ListCommand::new()
-            .with_opcode(TargetOpcode::UNLINK)
-            .with_ptlte_index(agent.chain_portal.id())
-            .with_ptl_list(PortalList::PRIORITY)
-            .with_buffer_id(buffer);
-        agent.execute("close a region", |ring| ring.push_list(unlink))?;
-        let cancelled = agent.chain_portal.cancel_arrivals(PortalList::PRIORITY, buffer);
+        agent.unlink(buffer)?;
+        let cancel = |buffer| agent.chain_portal.cancel_arrivals(PortalList::PRIORITY, buffer);
+        let cancelled = retired.into_iter().chain([buffer]).try_for_each(cancel);
         cancelled.inspect_err(|_| agent.device.stop_reuse()).lift()
     }
 }

@@ -171,6 +171,20 @@ impl Endpoint {
         self.take_from_nic()
     }
 
+    /// Like [`Self::poll`], without lending this thread: for a caller that polls several things.
+    ///
+    /// # Errors
+    /// As [`Self::poll`].
+    #[inline]
+    pub fn take(&mut self) -> Result<Option<Completion>, Error> {
+        self.domain.check_process()?;
+        let completion = self.take_ready()?;
+        if completion.is_none() {
+            self.note_empty_poll()?;
+        }
+        Ok(completion)
+    }
+
     #[inline]
     pub(crate) fn take_ready(&mut self) -> Result<Option<Completion>, Error> {
         self.ready

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use huygens_bus::VolatileSlice;
 use huygens_cassini::command::{DmaAtomicCommand, DmaCommand};
-use huygens_cassini::{DmaOpcode, Layout, MatchId, NicAddress};
-use huygens_driver::{Device, Mapping};
+use huygens_cassini::{DmaOpcode, Layout, NicAddress};
+use huygens_driver::Mapping;
 
 use super::completion::{FETCHED_OFFSET, Pending, Summary};
 use super::{Endpoint, OperationId};
@@ -264,7 +264,7 @@ impl Endpoint {
             .with_local_addr(local.address)
             .with_request_len(local.length as u32)
             .with_flush(verb.flushes() || operation.level >= Level::Delivery && verb != Verb::Get)
-            .with_initiator(MatchId::new(own.node, own.process, Device::PROCESS_BITS))
+            .with_initiator(verb.sent_from(own.node))
             .with_eq(self.event_queue.id())
     }
 

@@ -179,3 +179,12 @@ fn a_domain_can_reach_its_own_regions() {
     pair.target.endpoint().unwrap().atomic_write(5, own.at(0)).unwrap();
     assert_eq!(pair.region.load_u64(0).unwrap(), 5);
 }
+
+#[test]
+fn taking_a_completion_does_not_run_the_nic() {
+    let mut pair = Pair::new(8);
+    pair.endpoint.post(Operation::inject(&[1], pair.remote.at(0))).unwrap();
+    assert!((0..100).all(|_| pair.endpoint.take().unwrap().is_none()));
+    pair.cluster.run_for(Duration::from_millis(1));
+    pair.endpoint.take().unwrap().unwrap().result.unwrap();
+}

@@ -15,6 +15,7 @@ mod faults;
 mod fill_in;
 mod hooks;
 mod isolation;
+mod keyed;
 mod log;
 mod lossy;
 mod peer_memory;

@@ -17,7 +17,7 @@ fn in_basic_mode_exactly_the_regions_virtual_addresses_reach_it() {
     let mut pair = Pair::new(8);
     let region = pair.target.register([0; 5], EVERY_RIGHT).unwrap();
     let (descriptor, start) = (region.descriptor(), region.as_ptr().addr().get() as u64);
-    assert!(descriptor.base() == start && descriptor.key() > RemoteKey::MAX_CHOSEN);
+    assert!(descriptor.base() == start && descriptor.key() >= RemoteKey(1 << 63));
     let remote = pair.initiator.connect(&descriptor.with_length(1 << 20)).unwrap();
     let mut write = |address| pair.endpoint.inject(&[9], remote.at_address(address)?);
     write(start).and_then(|()| write(start + 4)).unwrap();
@@ -30,7 +30,7 @@ fn in_basic_mode_exactly_the_regions_virtual_addresses_reach_it() {
 #[test]
 fn in_scalable_mode_an_address_and_a_key_are_enough() {
     let mut pair = Pair::new(8);
-    let keys = [0, 1, RemoteKey::MAX_CHOSEN.0];
+    let keys = [0, 1, u64::MAX];
     let regions = keys.map(|key| pair.target.allocate(2, scalable(key)).unwrap());
     let address = Address::from_bytes(&pair.target.address().to_bytes()).unwrap();
     let mut write = |key, offset, value| {
@@ -47,16 +47,12 @@ fn in_scalable_mode_an_address_and_a_key_are_enough() {
 }
 
 #[test]
-fn a_key_that_is_too_large_or_in_use_is_refused_and_its_owner_is_unharmed() {
+fn a_key_that_is_in_use_is_refused_and_its_owner_is_unharmed() {
     let mut pair = Pair::new(8);
     let owner = pair.target.allocate(8, scalable(7)).unwrap();
     let refusal = |key| pair.target.allocate(8, scalable(key)).unwrap_err();
-    assert_eq!(refusal(7).kind(), ErrorKind::KeyInUse);
-    for too_large in [1 << 32, pair.region.descriptor().key().0] {
-        let error = refusal(too_large);
-        assert!(
-            error.kind() == ErrorKind::InvalidInput && error.to_string().contains("0xffffffff")
-        );
+    for taken in [7, pair.region.descriptor().key().0] {
+        assert_eq!(refusal(taken).kind(), ErrorKind::KeyInUse);
     }
     let remote = pair.initiator.connect(&owner.descriptor()).unwrap();
     pair.endpoint.atomic_write(1, remote.at(0)).unwrap();
