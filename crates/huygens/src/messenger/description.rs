@@ -7,7 +7,7 @@ use huygens_cassini::NicAddress;
 use huygens_driver::Mapping;
 
 use super::{Claim, Messenger, Peer};
-use crate::{Counter, Domain, Error, RemotePlace, Slice};
+use crate::{Counter, Domain, Error, Level, RemotePlace, Slice};
 
 /// A message to send, for [`Messenger::post_send`].
 ///
@@ -21,6 +21,8 @@ pub struct Outgoing<'memory> {
     pub(super) tag: Option<u64>,
     pub(super) data: Option<u64>,
     pub(super) context: u64,
+    pub(super) level: Level,
+    pub(super) awaits_match: bool,
     pub(super) is_quiet: bool,
     pub(super) counter: Option<&'memory Counter>,
 }
@@ -41,6 +43,8 @@ impl<'memory> Outgoing<'memory> {
             tag: None,
             data: None,
             context: 0,
+            level: Level::Transmit,
+            awaits_match: false,
             is_quiet: false,
             counter: None,
         }
@@ -82,6 +86,19 @@ impl<'memory> Outgoing<'memory> {
     /// Attaches a number of the caller's, which the completion gives back.
     pub fn with_context(self, context: u64) -> Self {
         Self { context, ..self }
+    }
+
+    /// Sets how far it must come before it completes. With [`Level::Delivery`] the peer's CPU can
+    /// see all of it, in its receive or where it waits for one. A refused message is sent again from
+    /// its source, so [`Level::Inject`] is no sooner than the default. [`Level::Commit`] is refused.
+    pub fn until(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    /// Holds the completion until a receive has taken it, however short it is. Only what is sent
+    /// [from a region](Self::new) can wait so.
+    pub fn until_matched(self) -> Self {
+        Self { awaits_match: true, ..self }
     }
 
     /// Has `counter` count its end.

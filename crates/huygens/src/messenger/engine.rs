@@ -351,6 +351,7 @@ impl Engine {
                 Some(Notice::Forgotten(send)) => {
                     self.sender.take_forgotten(peer, send, &mut self.shop);
                 }
+                Some(Notice::Receipt(id)) => self.sender.take_receipt(peer, id, &mut self.shop),
                 None => {}
             }
         }

@@ -168,7 +168,8 @@ impl Handle {
         }
     }
 
-    /// Lets the sends arrive, shuts peers out, and waits for the gets that they have set off.
+    /// Lets the sends arrive, shuts peers out, waits for the gets that they have set off, and gives
+    /// the receipts for those.
     fn quiesce(&self) -> Result<(), Error> {
         let patience = self.domain.0.peer_timeout;
         let until = |timeout, is_done: fn(&Engine) -> bool| {
@@ -184,6 +185,7 @@ impl Handle {
         let timeout = 3 * patience + SETUP_TIMEOUT;
         until(timeout, |engine| !engine.receiver.is_busy())?
             .ok_or_else(|| self.silence("a rendezvous to end", timeout))?;
+        until(patience, |engine| !engine.shop.notices.owes_receipt())?;
         // One that has failed reads no events, and so does not know of every get.
         self.with(|engine| engine.check_healthy())
     }

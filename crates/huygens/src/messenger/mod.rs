@@ -126,6 +126,17 @@ impl Domain {
         }
         Ok(Messenger { handle: Arc::new(Handle::open(self, options)?), port })
     }
+
+    /// Like [`Messenger::connect_to`]. The peer serves every messenger of this domain.
+    ///
+    /// # Errors
+    /// As [`Messenger::connect`].
+    pub fn peer(&self, address: &Address, port: Port) -> Result<Peer, Error> {
+        self.check_process()?;
+        let peer = Peer::at(address, port)?;
+        self.0.bus.network.connect(address.node, &address.route).lift()?;
+        Ok(peer)
+    }
 }
 
 impl Messenger {
@@ -152,11 +163,7 @@ impl Messenger {
     /// # Errors
     /// As [`Self::connect`].
     pub fn connect_to(&self, address: &Address, port: Port) -> Result<Peer, Error> {
-        let domain = &self.handle.domain;
-        domain.check_process()?;
-        let peer = Peer::at(address, port)?;
-        domain.0.bus.network.connect(address.node, &address.route).lift()?;
-        Ok(peer)
+        self.handle.domain.peer(address, port)
     }
 
     /// Starts a send without waiting for it. Its completion carries the id returned.

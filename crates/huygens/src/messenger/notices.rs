@@ -32,6 +32,14 @@ impl Notices {
         self.unsent.len() + self.refused.len() >= WINDOW
     }
 
+    /// Whether a peer's send waits for one of them.
+    pub(super) fn owes_receipt(&self) -> bool {
+        let unanswered = self.unanswered.iter().map(|(_, it)| it);
+        let refused = self.refused.iter().map(|it| it.2);
+        let mut all = self.unsent.iter().chain(unanswered).map(|it| it.1).chain(refused);
+        all.any(|notice| matches!(notice, Notice::Receipt(_)))
+    }
+
     pub(super) fn advance(&mut self, queues: &mut Queues, timer: &mut Timer) {
         while let Some(&(_, peer, notice)) =
             self.refused.front().filter(|it| timer.has_reached(it.0))
@@ -69,7 +77,7 @@ impl Notices {
             ReturnCode::ENTRY_NOT_FOUND => {
                 self.refused.push_back((timer.after(RECHECK), peer, notice));
             }
-            _ if matches!(notice, Notice::Resume | Notice::Forgotten(_)) => {}
+            _ if matches!(notice, Notice::Resume | Notice::Forgotten(_) | Notice::Receipt(_)) => {}
             _ => return Some(peer),
         }
         None

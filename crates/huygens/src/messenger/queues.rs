@@ -74,6 +74,8 @@ pub(super) struct Station {
 #[derive(Debug)]
 pub(super) struct Queues {
     transmit: CommandRing,
+    /// What the NIC has last been told of the inline commands that follow.
+    inline_state: InlineStateCommand,
     lists: CommandRing,
     /// Where messages arrive.
     pub(super) messages: Station,
@@ -113,6 +115,7 @@ impl Queues {
         transmit.push_inline_state(state).map_err(huygens_driver::Error::from).lift()?;
         Ok(Self {
             transmit,
+            inline_state: state,
             lists: group.create_target_queue(4 * LIST_WINDOW, errors).lift()?,
             notices: station(2, NOTICE_BLOCKS - 2, false)?,
             messages,
@@ -153,6 +156,13 @@ impl Queues {
         put: DmaCommand,
         bytes: &[u8],
     ) -> bool {
+        if self.inline_state.flush() != put.flush() {
+            let state = self.inline_state.with_flush(put.flush());
+            if self.unanswered >= WINDOW || self.transmit.push_inline_state(state).is_err() {
+                return false;
+            }
+            self.inline_state = state;
+        }
         let command = InlineMessageCommand::new()
             .with_dfa(put.dfa())
             .with_match_bits(put.match_bits())

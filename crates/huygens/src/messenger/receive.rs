@@ -8,9 +8,10 @@ use huygens_driver::Device;
 use super::completion::{Ticket, explain};
 use super::description::{Buffer, Wanted, check_tag};
 use super::engine::Withdrawal;
+use super::notices::Notices;
 use super::queues::{Queues, buffer_id};
 use super::unexpected::{Early, Parcel, Unexpected};
-use super::wire::{self, Pattern, RendezvousId};
+use super::wire::{self, Notice, Pattern, RendezvousId};
 use super::{Incoming, MessageEvent, Peer};
 use crate::{Domain, Error, ErrorKind};
 
@@ -245,6 +246,7 @@ impl Receive {
     pub(super) fn take_whole(
         &mut self,
         unexpected: &mut Unexpected,
+        notices: &mut Notices,
         mut report: impl FnMut(&Ticket, Report),
     ) {
         self.landings.retain_mut(|landing| {
@@ -264,6 +266,12 @@ impl Receive {
                 return true;
             }
             self.reported += u64::from(length);
+            let id = RendezvousId::of(&header);
+            if let Some((sender, _)) = landing.key.filter(|_| landing.failure.is_none())
+                && id.wants_receipt()
+            {
+                notices.send(sender, Notice::Receipt(id));
+            }
             let outcome = outcome_of(&header, offset as usize, length as usize, landing.failure);
             match self.min_free {
                 Some(_) => report(&self.ticket, outcome),

@@ -281,7 +281,7 @@ impl Receiver {
         receive.take_gets(&shop.queues, |number, get| {
             self.gets.push_back((Purpose::Get(slot, number), get));
         });
-        receive.take_whole(&mut self.unexpected, |ticket, (event, result)| {
+        receive.take_whole(&mut self.unexpected, &mut shop.notices, |ticket, (event, result)| {
             completions.report(ticket, event, result);
         });
         self.hungry.extend(receive.awaits_parcel().then_some(slot));

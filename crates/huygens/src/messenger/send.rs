@@ -10,7 +10,7 @@ use super::queues::{Purpose, Queues, buffer_id};
 use super::wire::{self, MESSAGE_INDEX, Pattern, RENDEZVOUS_EAGER_BYTES, RendezvousId};
 use super::{Messenger, Outgoing, Peer};
 use crate::region::Span;
-use crate::{Access, Domain, Error, ErrorKind, RemoteRegion};
+use crate::{Access, Arrivals, Domain, Error, ErrorKind, Level, RemoteRegion};
 
 const ANY_PROCESS: ProcessId = ProcessId::wrapping(ProcessId::COUNT - 1);
 
@@ -28,6 +28,9 @@ pub(super) struct Send {
     pub(super) rendezvous: Option<Rendezvous>,
     /// Set when it will not be transmitted again.
     pub(super) result: Option<Result<(), Error>>,
+    /// An eager message then has the NIC's flush, and a long one waits for its receipt.
+    pub(super) awaits_delivery: bool,
+    awaits_match: bool,
     sends_buffer: bool,
 }
 
@@ -40,6 +43,8 @@ pub(super) struct Rendezvous {
     pub(super) is_spent: bool,
     /// Why the get failed, if it did.
     pub(super) failure: Option<ReturnCode>,
+    /// The peer has said that it has the message, which outweighs any answer that was lost.
+    pub(super) has_receipt: bool,
     pub(super) unanswered_commands: u8,
     /// Of those that wait for one peer, a ping asks about the lowest.
     pub(super) ping_turn: u64,
@@ -51,8 +56,19 @@ impl Send {
         ticket: Ticket,
         domain: &Domain,
     ) -> Result<Self, Error> {
-        let Outgoing { content, peer, tag, data, .. } = *outgoing;
+        let Outgoing { content, peer, tag, data, level, awaits_match, .. } = *outgoing;
         check_tag(tag)?;
+        if level == Level::Commit {
+            return Err(Error::invalid(
+                "a message cannot be committed; put the bytes with an endpoint, and then send word of them",
+            ));
+        }
+        let sends_buffer = matches!(content, Content::Region(_));
+        if awaits_match && !sends_buffer {
+            return Err(Error::invalid(
+                "an inject or a write cannot wait to be matched; send the bytes from a region",
+            ));
+        }
         let mut send = Self {
             ticket,
             peer,
@@ -63,7 +79,9 @@ impl Send {
             write: None,
             rendezvous: None,
             result: None,
-            sends_buffer: matches!(content, Content::Region(_)),
+            awaits_delivery: level == Level::Delivery,
+            awaits_match,
+            sends_buffer,
         };
         let buffer = match content {
             Content::Region(slice) | Content::Write(slice, _) => Buffer::of(slice, domain)?,
@@ -92,9 +110,9 @@ impl Send {
         Ok(Self { buffer: Some(buffer), ..send })
     }
 
-    pub(super) fn is_too_long_to_be_eager(&self) -> bool {
+    pub(super) fn needs_rendezvous(&self) -> bool {
         let is_long = |buffer: &Buffer| buffer.length > Messenger::MAX_EAGER_BYTES as u64;
-        self.sends_buffer && self.buffer.as_ref().is_some_and(is_long)
+        self.awaits_match || self.sends_buffer && self.buffer.as_ref().is_some_and(is_long)
     }
 
     pub(super) fn make_rendezvous(&mut self, id: RendezvousId) {
@@ -104,6 +122,7 @@ impl Send {
             is_linked: false,
             is_spent: false,
             failure: None,
+            has_receipt: false,
             unanswered_commands: 1,
             ping_turn: 0,
         });
@@ -113,10 +132,12 @@ impl Send {
         self.rendezvous.as_ref().is_none_or(|it| it.is_linked)
     }
 
-    /// It has arrived, and waits for a receive.
+    /// It has arrived, and waits for a receive or for the receipt.
     pub(super) fn awaits_get(&self) -> bool {
+        let lacks_receipt =
+            |it: &Rendezvous| self.awaits_delivery && !it.has_receipt && it.failure.is_none();
         matches!(self.result, Some(Ok(())))
-            && self.rendezvous.as_ref().is_some_and(|it| !it.is_spent)
+            && self.rendezvous.as_ref().is_some_and(|it| !it.is_spent || lacks_receipt(it))
     }
 
     /// Its turn, if a ping may ask about it.
@@ -127,6 +148,7 @@ impl Send {
 
     pub(super) fn has_ended(&self) -> bool {
         self.result.is_some()
+            && !self.awaits_get()
             && self.rendezvous.as_ref().is_none_or(|it| it.is_spent && it.unanswered_commands == 0)
     }
 
@@ -150,6 +172,7 @@ impl Send {
     pub(super) fn transmit(&self, slot: usize, queues: &mut Queues) -> bool {
         let put = queues.command(DmaOpcode::PUT, self.peer, MESSAGE_INDEX);
         let put = put.with_match_bits(self.bits).with_header_data(self.data);
+        let put = put.with_flush(self.awaits_delivery && self.rendezvous.is_none());
         let Some(buffer) =
             self.buffer.as_ref().filter(|_| self.sends_buffer || self.write.is_some())
         else {
@@ -165,12 +188,13 @@ impl Send {
                 .with_dfa(region.writes.address)
                 .with_index_ext(region.writes.index_extension)
                 .with_match_bits(region.match_bits)
+                .with_initiator(Arrivals::Writes.sent_from(put.initiator().node()))
                 .with_remote_offset(*offset)
                 .with_flush(true),
             (_, Some(rendezvous)) => put
                 .with_opcode(DmaOpcode::RENDEZVOUS_PUT)
                 .with_rendezvous_id(rendezvous.id.in_command())
-                .with_eager_length(RENDEZVOUS_EAGER_BYTES)
+                .with_eager_length(RENDEZVOUS_EAGER_BYTES.min(put.request_len()))
                 .with_use_offset_for_get(true),
             _ => put,
         }

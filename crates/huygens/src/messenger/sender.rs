@@ -1,6 +1,6 @@
 //! The sending half of a messenger.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use huygens_bus::Timestamp;
@@ -26,7 +26,8 @@ pub(super) struct Sender {
     /// Ids start anywhere and go round, so that a header that was given up on, by this messenger or
     /// an earlier one on its port, does not soon name another message.
     last_id: RendezvousId,
-    ids_in_use: BTreeSet<RendezvousId>,
+    /// With the slots of their sends.
+    ids_in_use: BTreeMap<RendezvousId, usize>,
     /// When next to find out whether the peers that we wait for are still there.
     next_ping: Option<Timestamp>,
     last_ping_turn: u64,
@@ -42,7 +43,7 @@ impl Sender {
             list_commands: VecDeque::new(),
             unanswered_list_commands: 0,
             last_id: RendezvousId::wrapping(random),
-            ids_in_use: BTreeSet::new(),
+            ids_in_use: BTreeMap::new(),
             next_ping: None,
             last_ping_turn: 0,
             peer_timeout,
@@ -50,11 +51,12 @@ impl Sender {
     }
 
     pub(super) fn post(&mut self, mut send: Send) {
-        if send.is_too_long_to_be_eager() {
-            self.last_id = self.last_id.next();
-            while !self.ids_in_use.insert(self.last_id) {
-                self.last_id = self.last_id.next();
+        if send.needs_rendezvous() {
+            self.last_id = self.last_id.next(send.awaits_delivery);
+            while self.ids_in_use.contains_key(&self.last_id) {
+                self.last_id = self.last_id.next(send.awaits_delivery);
             }
+            self.ids_in_use.insert(self.last_id, self.sends.vacant_key());
             send.make_rendezvous(self.last_id);
             self.list_commands.push_back((self.sends.vacant_key(), TargetOpcode::APPEND));
         }
@@ -148,7 +150,7 @@ impl Sender {
     }
 
     /// Ends a send that its peer will not get, and asks about the next. It fails only if the unlink
-    /// finds its entry, since the peer also forgets what it has received.
+    /// finds its entry or a receipt is missing, since the peer also forgets what it has received.
     pub(super) fn take_forgotten(&mut self, peer: Peer, id: MessageId, shop: &mut Workshop) {
         let owed =
             || self.sends.iter().filter(|(_, it)| it.peer == peer && it.ping_turn().is_some());
@@ -157,7 +159,20 @@ impl Sender {
         if let Some((next, _)) = next {
             self.ping(next, shop);
         }
-        self.withdraw(slot);
+        if self.sends[slot].awaits_delivery {
+            self.fail(slot, ReturnCode::ENTRY_NOT_FOUND, shop);
+        } else {
+            self.withdraw(slot);
+        }
+    }
+
+    pub(super) fn take_receipt(&mut self, peer: Peer, id: RendezvousId, shop: &mut Workshop) {
+        if let Some(&slot) = self.ids_in_use.get(&id).filter(|&&it| self.sends[it].peer == peer)
+            && let Some(rendezvous) = &mut self.sends[slot].rendezvous
+        {
+            rendezvous.has_receipt = true;
+            self.retire_if_ended(slot, shop);
+        }
     }
 
     fn ping_later(&mut self, shop: &mut Workshop) {
@@ -293,6 +308,9 @@ impl Sender {
         if let Some(rendezvous) = &send.rendezvous {
             self.ids_in_use.remove(&rendezvous.id);
             result = result.and(rendezvous.failure.map_or(Ok(()), |code| Err(send.explain(code))));
+            if rendezvous.has_receipt {
+                result = Ok(());
+            }
         }
         shop.completions.report(&send.ticket, MessageEvent::Sent, result);
         shop.completions.keep(send.ticket, send.buffer);

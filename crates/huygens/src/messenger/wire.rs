@@ -5,7 +5,7 @@
 //! |---|---|
 //! | 63 | it is tagged |
 //! | 62 | its header data is the caller's |
-//! | 61 to 56 | the upper part of a rendezvous id, which the NIC copies to its get |
+//! | 61 to 56 | the upper part of a rendezvous id, which the NIC copies to its get; 61 asks for a receipt |
 //! | 55 to 0 | the tag; untagged, 0 for a message, or bit 55 and a length for word of a write |
 
 use huygens_cassini::event::TargetLongEvent;
@@ -45,11 +45,14 @@ pub(super) fn envelope(header: &TargetLongEvent) -> Envelope {
     }
 }
 
-/// Names a rendezvous among its sender's. It has 14 bits, of which a command holds 8.
+/// Names a rendezvous among its sender's. It has 14 bits, of which a command holds 8. The highest
+/// asks the receiver for a [receipt](Notice::Receipt).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RendezvousId(u16);
 
 impl RendezvousId {
+    const WANTS_RECEIPT: u16 = 1 << 13;
+
     pub(super) fn of(header: &TargetLongEvent) -> Self {
         let upper = (header.match_bits() & ID_UPPER) >> ID_SHIFT;
         Self((upper as u16) << 8 | u16::from(header.rendezvous_id()))
@@ -59,8 +62,13 @@ impl RendezvousId {
         Self((number % (1 << 14)) as u16)
     }
 
-    pub(super) fn next(self) -> Self {
-        Self::wrapping(u64::from(self.0) + 1)
+    pub(super) fn next(self, wants_receipt: bool) -> Self {
+        let number = (self.0 + 1) % Self::WANTS_RECEIPT;
+        Self(if wants_receipt { number | Self::WANTS_RECEIPT } else { number })
+    }
+
+    pub(super) fn wants_receipt(self) -> bool {
+        self.0 & Self::WANTS_RECEIPT != 0
     }
 
     pub(super) fn in_command(self) -> u8 {
@@ -118,6 +126,9 @@ pub(super) enum Notice {
     Ping(MessageId, RendezvousId),
     /// Answers a ping: the message went to an earlier messenger, or its get has ended.
     Forgotten(MessageId),
+    /// All that fits of a long message is in its receive. The get's own event at the sender says
+    /// only that the data has left.
+    Receipt(RendezvousId),
 }
 
 impl Notice {
@@ -128,6 +139,7 @@ impl Notice {
             Self::Resume => (1 << 32, 0),
             Self::Stalled { drops, next } => (2 << 32 | u64::from(drops), next),
             Self::Forgotten(send) => (3 << 32, send.0),
+            Self::Receipt(id) => (4 << 32 | u64::from(id.0), 0),
         }
     }
 
@@ -138,6 +150,7 @@ impl Notice {
             1 => Self::Resume,
             2 => Self::Stalled { drops: bits as u32, next: data },
             3 => Self::Forgotten(MessageId(data)),
+            4 => Self::Receipt(RendezvousId::wrapping(bits)),
             _ => return None,
         })
     }

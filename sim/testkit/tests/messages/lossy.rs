@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use huygens::{Chip, Domain, Incoming, Messenger, Outgoing, Selector};
+use huygens::{Chip, Domain, Incoming, Level, Messenger, Outgoing, Selector};
 use huygens_sim_testkit::{Cluster, FaultCounts, Faults};
 
 use super::flow_control::{refusals, small};
@@ -32,6 +32,8 @@ fn run(seed: u64) -> FaultCounts {
         let region = (bytes.len() > 100).then(|| sender.holding(&bytes));
         let outgoing =
             region.as_ref().map_or(Outgoing::inject(&bytes, peer), |it| Outgoing::new(it, peer));
+        let outgoing =
+            outgoing.until(if number % 3 == 0 { Level::Delivery } else { Level::Transmit });
         sender.messenger.post_send(outgoing.with_data(number).with_context(number)).unwrap();
     }
     // The receiver fills up, and the senders stall and ping.

@@ -5,6 +5,7 @@
 mod failures;
 mod flow_control;
 mod heap;
+mod levels;
 mod lossy;
 mod matching;
 mod receives;
