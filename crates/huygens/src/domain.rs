@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use huygens_backend::DeviceName;
@@ -16,6 +16,7 @@ use huygens_mr_cache::Cache;
 
 use crate::agent::Agent;
 use crate::collective::GroupBook;
+use crate::control::telemetry::TelemetryRecord;
 use crate::control::{Inventory, Process};
 use crate::error::Lift;
 use crate::exposure::RegionPortal;
@@ -76,6 +77,7 @@ pub(crate) struct Shared {
     pub(crate) cache: Cache<Mapping>,
     /// Kept only for the control socket.
     pub(crate) inventory: Option<Arc<Inventory>>,
+    telemetry_record: OnceLock<Arc<TelemetryRecord>>,
     pub(crate) context: AddressContext,
     pub(crate) profile: CommunicationProfile,
     pub(crate) group: ResourceGroup,
@@ -167,6 +169,9 @@ impl DomainBuilder {
             if self.translation == Translation::Ats { Chip::Cassini2 } else { Chip::Cassini1 };
         let bus = device.open_simulating(chip, self.fabric.as_deref()).lift()?;
         let domain = Self { cache, has_control_socket, hooks, ..self.clone() }.open_on(bus)?;
+        if let Some(path) = &settings.telemetry_file {
+            domain.0.telemetry_record.set(TelemetryRecord::open(path, domain.device())?).ok();
+        }
         process.enrol(&domain);
         if has_control_socket {
             process.open_socket();
@@ -210,6 +215,7 @@ impl DomainBuilder {
             address: Address { node, process: PROCESS, incarnation: bus.scheduler.random(), route },
             agent: Mutex::new(None),
             groups: Mutex::default(),
+            telemetry_record: OnceLock::new(),
             group,
             network,
             peer_timeout,

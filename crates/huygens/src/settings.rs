@@ -2,11 +2,12 @@
 
 use std::env;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use huygens_config::{BadValue, File, value, variable};
 
+use crate::control::telemetry;
 use crate::{CacheSettings, Error};
 
 const FILE_VARIABLE: &str = "HUYGENS_CONFIG";
@@ -21,6 +22,7 @@ pub(crate) struct Settings {
     pub(crate) trim_interval: Duration,
     pub(crate) arena_max: Option<NonZeroUsize>,
     pub(crate) has_control_socket: Option<bool>,
+    pub(crate) telemetry_file: Option<PathBuf>,
 }
 
 impl Settings {
@@ -44,6 +46,7 @@ impl Settings {
             arena_max: table.take("arena_max", arenas)?.and_then(NonZeroUsize::new),
             cache: CacheSettings::default().changed_by(&mut table)?,
             has_control_socket: None,
+            telemetry_file: None,
         };
         table.finish().map(|()| settings)
     }
@@ -52,6 +55,8 @@ impl Settings {
         Ok(Self {
             cache: self.cache.changed_by_environment()?,
             has_control_socket: variable(CONTROL_VARIABLE, value::switch)?,
+            telemetry_file: (env::var_os(telemetry::VARIABLE).filter(|path| !path.is_empty()))
+                .map(PathBuf::from),
             ..self
         })
     }

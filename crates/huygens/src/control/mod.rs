@@ -5,6 +5,7 @@
 
 mod answers;
 mod inventory;
+pub(crate) mod telemetry;
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, Once, Weak};

@@ -12,7 +12,7 @@ use crate::Error;
 static REGISTER: PerProcess<Register> = PerProcess::new();
 
 /// A hook that has output to deliver at its end.
-pub(super) trait Finish: Send + Sync {
+pub(crate) trait Finish: Send + Sync {
     /// Delivers what has not been.
     fn finish(&self);
 }
@@ -23,7 +23,7 @@ struct Register {
     traces: Mutex<Vec<TraceFile>>,
 }
 
-pub(super) fn enrol(hook: Weak<dyn Finish>) {
+pub(crate) fn enrol(hook: Weak<dyn Finish>) {
     static HANDLER: Once = Once::new();
     #[expect(unsafe_code, reason = "Rust has no safe way to run code at exit")]
     HANDLER.call_once(|| {

@@ -1,7 +1,7 @@
 //! Hooks: code that sees each operation begin and end, and may refuse it.
 
 mod check;
-mod exit;
+pub(crate) mod exit;
 mod settings;
 mod stats;
 mod trace;
