@@ -6,7 +6,7 @@ use std::path::Path;
 use huygens_bus::Bus;
 use huygens_cassini::Chip;
 use huygens_config::{File, value};
-use huygens_sim_attach::{Defect, InProcess, LockLimit, Strict};
+use huygens_sim_attach::{Defect, Files, InProcess, LockLimit, Strict};
 
 use crate::cabling::Cabling;
 use crate::{DeviceName, MEMLOCK_VARIABLE, OpenError, SEED_VARIABLE, faults, variable};
@@ -35,6 +35,7 @@ pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus,
 fn describe(nic: &mut InProcess, path: &Path) -> Result<Cabling, huygens_config::Error> {
     const CHIPS: &[(&str, Chip)] = &[("cassini1", Chip::Cassini1), ("cassini2", Chip::Cassini2)];
     const LINKS: &[(&str, Option<Defect>)] = &[("up", None), ("down", Some(Defect::LinkDown))];
+    const PLATFORMS: &[(&str, Files)] = &[("file", Files::Real), ("cached", Files::CachedMemory)];
     let file = File::read(path)?;
     let mut table = file.table()?;
     nic.chip = table.take("chip", |text| value::choice(text, CHIPS))?.unwrap_or(nic.chip);
@@ -42,6 +43,7 @@ fn describe(nic: &mut InProcess, path: &Path) -> Result<Cabling, huygens_config:
     let link = table.take("link", |text| value::choice(text, LINKS))?.flatten();
     let defects = table.take_list("defects", |text| value::choice(text, Defect::NAMED))?;
     nic.defects = defects.into_iter().chain(link).collect();
+    nic.files = table.take("platform", |text| value::choice(text, PLATFORMS))?.unwrap_or_default();
     let cabling = Cabling::take_from(&mut table, path)?;
     nic.faults = faults::take(&mut table)?;
     nic.seed = table.take("seed", faults::seed)?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::{Subcommand, ValueEnum};
 use huygens_ctl::{
-    DomainRegions, OperationCounts, Regions, Request, Statistics, TrimAction, TrimStatus, Usage,
+    DomainRegions, OperationCounts, PowerCut, Regions, Request, Statistics, TrimAction, TrimStatus,
+    Usage,
 };
 use indicatif::HumanBytes;
 use serde::Serialize;
@@ -38,6 +39,8 @@ enum Question {
         #[arg(ignore_case = true)]
         action: Trim,
     },
+    /// Kill a process on the simulator, and leave in its files only what was persistent
+    PowerCut,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -71,7 +74,21 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
             };
             ask(common, process, Request::Trim(action), describe_trim)
         }
+        Question::PowerCut => cut_power(common, process),
     }
+}
+
+fn cut_power(common: &Common, process: u32) -> anyhow::Result<()> {
+    let PowerCut { files, failure } = huygens_ctl::cut_power(process)?;
+    if let Some(failure) = failure {
+        anyhow::bail!("process {process} has ended, but its files may hold too much: {failure}");
+    }
+    let left = files.iter().map(|file| format!("{file:?} holds only what was persistent"));
+    output::result(
+        common,
+        || serde_json::json!({ "process": process, "files": files }),
+        || [format!("process {process} has lost its power")].into_iter().chain(left),
+    )
 }
 
 fn ask<Reply: Serialize + DeserializeOwned>(

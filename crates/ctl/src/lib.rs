@@ -10,7 +10,7 @@ mod messages;
 mod socket;
 
 pub use messages::{
-    CacheEntry, DomainRegions, DomainStatistics, Event, LiveRegion, OperationCounts, Regions,
-    Reply, Request, Statistics, TrimAction, TrimStatus, Usage,
+    CacheEntry, DomainRegions, DomainStatistics, Event, LiveRegion, OperationCounts, PowerCut,
+    Regions, Reply, Request, Statistics, TrimAction, TrimStatus, Usage,
 };
-pub use socket::{Error, Listener, ask};
+pub use socket::{Error, Listener, ask, cut_power};

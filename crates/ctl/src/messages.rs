@@ -15,6 +15,8 @@ pub enum Request {
     },
     /// To do this, and give its [`TrimStatus`].
     Trim(TrimAction),
+    /// To end as in a [`PowerCut`].
+    PowerCut,
 }
 
 /// What can be done about trimming.
@@ -41,6 +43,17 @@ pub enum Reply {
     Regions(Regions),
     /// To [`Request::Trim`].
     Trim(TrimStatus),
+    /// To [`Request::PowerCut`]. Sending it kills the process.
+    PowerCut(PowerCut),
+}
+
+/// A process's last words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PowerCut {
+    /// The files in which only what was persistent is left.
+    pub files: Vec<String>,
+    /// Why some may hold more than that.
+    pub failure: Option<String>,
 }
 
 /// How much memory a process takes.

@@ -9,8 +9,9 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{fs, process, thread};
 
+use nix::sys::signal::{Signal, raise};
 use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, connect, getsockopt, send, socket,
     sockopt,
@@ -18,7 +19,7 @@ use nix::sys::socket::{
 use nix::unistd::geteuid;
 use serde::de::DeserializeOwned;
 
-use crate::{Reply, Request};
+use crate::{PowerCut, Reply, Request};
 
 const MAX_REQUEST_BYTES: usize = 4096;
 /// How long one client can keep the others waiting, with its request and again with the reply.
@@ -91,7 +92,34 @@ fn serve_one(
     let reply = serde_json::from_slice(&line)
         .map_err(|error| format!("its version of Huygens does not know that request: {error}"))
         .and_then(answer);
-    Timed::new(stream, SERVER_PATIENCE).write_line(&reply)
+    let sent = Timed::new(stream, SERVER_PATIENCE).write_line(&reply);
+    if matches!(reply, Ok(Reply::PowerCut(_))) {
+        raise(Signal::SIGKILL)?;
+    }
+    sent
+}
+
+/// Cuts the power of a process of the same user, and returns when that has let go of its files.
+///
+/// # Errors
+/// As [`ask`], or if the process is still there 30 s later.
+pub fn cut_power(process: u32) -> Result<PowerCut, Error> {
+    let reply = ask(process, Request::PowerCut)?;
+    let deadline = Instant::now() + CLIENT_PATIENCE;
+    while !has_ended(process) {
+        if Instant::now() > deadline {
+            return Err(Error::Failed(process, io::ErrorKind::TimedOut.into()));
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(reply)
+}
+
+/// A process looks dead as soon as its first thread is, while the others still hold its files.
+fn has_ended(process: u32) -> bool {
+    let Ok(status) = fs::read(format!("/proc/{process}/status")) else { return true };
+    let status = String::from_utf8_lossy(&status);
+    status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
 }
 
 /// Sends `request` to a process of the same user, and returns its reply.

@@ -23,6 +23,7 @@ use huygens_sim_nic::{Defects, Nic};
 
 use crate::card::{Card, Slot, Wiring};
 use crate::faults::{Faults, Saboteur};
+use crate::files::Files;
 use crate::port::{LINGER, Port, TICK};
 use crate::temperament::{Prompt, Strict, Temperament};
 
@@ -47,7 +48,10 @@ pub struct InProcess {
     pub defects: Defects,
     /// What goes wrong while it runs.
     pub faults: Faults,
-    /// Fixes the choices that the faults and strict mode leave to chance. `None` picks one.
+    /// What the files that it makes persistent stand for.
+    pub files: Files,
+    /// Fixes the choices that the faults, strict mode and a power cut leave to chance. `None`
+    /// picks one.
     pub seed: Option<u64>,
 }
 
@@ -62,6 +66,7 @@ impl InProcess {
             strict: None,
             defects: Defects::default(),
             faults: Faults::none(),
+            files: Files::default(),
             seed: None,
         }
     }
@@ -132,7 +137,8 @@ impl InProcess {
             route,
             packet_timeout,
         };
-        Ok(Card { runtime, slot }.into_bus())
+        let bus = Card { runtime, slot }.into_bus();
+        Ok(Bus { persistence: self.files.on_top_of(bus.persistence, node, seed), ..bus })
     }
 }
 

@@ -12,6 +12,7 @@
 
 mod card;
 mod faults;
+mod files;
 mod hesitation;
 mod in_process;
 mod port;
@@ -23,6 +24,7 @@ mod vfio_user;
 mod virtual_fabric;
 
 pub use faults::Faults;
+pub use files::Files;
 pub use huygens_sim_fabric::faults::FaultCounts;
 pub use huygens_sim_host::{LockLimit, Loss, Stage, Storage};
 pub use huygens_sim_nic::{Defect, Defects};

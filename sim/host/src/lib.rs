@@ -17,7 +17,7 @@ use huygens_bus::{BusAddress, VolatileSlice};
 use huygens_cassini::InterruptVector;
 pub use iommu::IommuModel;
 pub use posted::{Posted, PostedWrite, Posting, WriteTarget};
-pub use storage::{Loss, Pace, Stage, Steering, Storage};
+pub use storage::{Loss, Pace, RealStorage, Stage, Steering, Storage};
 pub use strict::{LockLimit, StrictHost};
 pub use system::HostSystem;
 pub use timeline::Timeline;

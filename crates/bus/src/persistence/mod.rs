@@ -10,7 +10,7 @@ mod worker;
 
 use std::fmt::{self, Debug};
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -59,6 +59,13 @@ pub trait Persistence: Debug + Send + Sync {
 
     /// Someone to run `job`, who holds up no other worker. It is idle until it is woken.
     fn worker(&self, job: Weak<dyn Job>) -> Box<dyn Worker>;
+
+    /// On a simulated host, leaves in the open files only what a power cut would, and names them.
+    /// They are of no further use, so the caller ends the process. A real host refuses, with
+    /// [`io::ErrorKind::Unsupported`] and nothing changed.
+    fn cut_power(&self) -> io::Result<Vec<PathBuf>> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "its NIC is not simulated in the process"))
+    }
 }
 
 /// The contents of a file or a persistent-memory device.

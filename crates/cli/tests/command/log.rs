@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Output};
 use std::thread;
@@ -22,7 +23,11 @@ struct Server {
 
 impl Server {
     fn start(file: &str, size: &str) -> Self {
-        let mut child = huygens(&["log", "serve", file, "--size", size]).spawn().unwrap();
+        Self::serving(&[file, "--size", size])
+    }
+
+    fn serving(arguments: &[&str]) -> Self {
+        let mut child = huygens(&["log", "serve"]).args(arguments).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
         let Some(address) = line else { panic!("{:?}", child.wait_with_output()) };
         Self { child, address: address.unwrap() }
@@ -188,4 +193,22 @@ fn crashtest_reports_what_it_did_and_how_to_repeat_a_failure() {
     text(&["crashtest", "--protocol", "visibility-only", "--platform", "steered", "--seeds", "20"]);
     assert_bad_input(&mut huygens(&["crashtest", "--platform", "disk"]), "steered, cached, file");
     assert_bad_input(&mut huygens(&["crashtest", "--seeds", "0"]), "at least 1");
+}
+
+#[test]
+fn a_power_cut_ends_the_server_and_keeps_what_it_acknowledged() {
+    let (folder, _) = new_file();
+    for platform in ["file", "cached"] {
+        let (file, nic) = (folder.path().join(platform), folder.path().join("nic.toml"));
+        let (file, device) = (file.to_str().unwrap(), format!("sim:{}", nic.display()));
+        fs::write(&nic, format!("platform = '{platform}'")).unwrap();
+        for (line, number) in [("one\n", "1\n"), ("two\n", "2\n")] {
+            let mut server = Server::serving(&[file, "--size", "64k", "--device", &device]);
+            assert_eq!(succeeded(server.append(line.as_bytes())), number);
+            let cut = json(&["ctl", &server.child.id().to_string(), "power-cut"]);
+            assert_eq!(cut["files"], json!([file]));
+            assert_eq!(server.child.try_wait().unwrap().unwrap().signal(), Some(9));
+        }
+        assert_eq!(text(&["log", "cat", file]), "one\ntwo\n");
+    }
 }

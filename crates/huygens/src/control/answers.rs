@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use huygens_ctl::{
-    CacheEntry, DomainRegions, DomainStatistics, Event, OperationCounts, Regions, Reply, Request,
-    Statistics, TrimAction, TrimStatus, Usage,
+    CacheEntry, DomainRegions, DomainStatistics, Event, OperationCounts, PowerCut, Regions, Reply,
+    Request, Statistics, TrimAction, TrimStatus, Usage,
 };
 use huygens_mr_cache::{Access, heap};
 
@@ -25,6 +25,7 @@ impl Process {
                 Ok(Reply::Regions(Regions { domains }))
             }
             Request::Trim(action) => self.trim(action).map(Reply::Trim),
+            Request::PowerCut => self.cut_power().map(Reply::PowerCut),
         };
         reply.map_err(|error| error.to_string())
     }
@@ -60,6 +61,27 @@ impl Process {
             usage: self.usage()?,
             before,
         })
+    }
+
+    /// It refuses only while nothing has been cut. After that the process must end.
+    fn cut_power(&self) -> io::Result<PowerCut> {
+        let domains = self.domains.open();
+        if domains.is_empty() {
+            return Err(io::Error::other("it has no NIC open"));
+        }
+        let mut cut = PowerCut { files: Vec::new(), failure: None };
+        for (index, domain) in domains.iter().enumerate() {
+            match domain.0.bus.persistence.cut_power() {
+                Ok(files) => cut.files.extend(files.iter().map(|it| it.display().to_string())),
+                Err(refusal) if index == 0 && refusal.kind() == io::ErrorKind::Unsupported => {
+                    return Err(refusal);
+                }
+                Err(failure) => cut.failure = Some(failure.to_string()),
+            }
+        }
+        // Closing one could wait for storage that no longer answers.
+        std::mem::forget(domains);
+        Ok(cut)
     }
 
     fn usage(&self) -> io::Result<Usage> {

@@ -8,6 +8,7 @@
 
 mod contents;
 mod loss;
+mod real;
 mod seam;
 mod steering;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use huygens_cassini::NodeId;
 pub use loss::{Loss, Stage};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
+pub use real::RealStorage;
 pub use seam::Pace;
 pub use steering::Steering;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, MutexGuard, Weak};
 
@@ -119,6 +119,12 @@ impl Persistence for Process {
 
     fn worker(&self, job: Weak<dyn Job>) -> Box<dyn Worker> {
         self.pace.worker(job)
+    }
+
+    fn cut_power(&self) -> io::Result<Vec<PathBuf>> {
+        let paths = self.state()?.files.iter().map(|file| file.path.clone()).collect();
+        self.storage.cut_power();
+        Ok(paths)
     }
 }
 
