@@ -16,6 +16,7 @@ mod partner;
 #[cfg(feature = "sim")]
 mod replay;
 mod report;
+mod run;
 mod selftest;
 #[cfg(feature = "sim")]
 mod sim;
@@ -88,7 +89,9 @@ enum Command {
     Crashtest(crashtest::Arguments),
     /// Measure between two processes, and check the data
     Bench(bench::Arguments),
-    /// Ask a running process about its registrations, or make it trim its heap
+    /// Run a libfabric or MPI job on a private fabric
+    Run(run::Arguments),
+    /// Ask a running process about its registrations, make it trim its heap, or cut its power
     Ctl(ctl::Arguments),
     /// Run a simulated NIC for other processes
     #[cfg(feature = "sim")]
@@ -147,6 +150,10 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&common, &arguments),
         #[cfg(feature = "sim")]
         Command::Sim(arguments) => sim::run(&common, &arguments),
+        Command::Run(arguments) => match run::run(&common, &arguments) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
         Command::DemoTarget => demo::run_target(&common),
         Command::BenchTarget(arguments) => bench::run_target(&common, &arguments),
     };

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
@@ -21,8 +21,17 @@ const MAX_BYTES: u64 = 64 << 20;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes sure that the file is a findings file, so that a run with none leaves an empty list.
+/// Its time of modification then tells that a device has been opened.
 pub(super) fn prepare(path: &Path) -> io::Result<()> {
-    edit(path, FINDINGS, |_| {})
+    edit(path, FINDINGS, |_| {})?;
+    // The kernel's own stamps are too coarse for that. Only the file's owner may set a finer one.
+    File::open(path)?.set_modified(SystemTime::now()).ok();
+    Ok(())
+}
+
+pub(super) fn count_findings(path: &Path) -> io::Result<usize> {
+    let mut count = 0;
+    edit(path, FINDINGS, |findings| count = findings.len()).map(|()| count)
 }
 
 pub(super) fn add_finding(path: &Path, finding: &Finding) -> io::Result<()> {

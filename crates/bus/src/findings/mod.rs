@@ -98,6 +98,15 @@ impl Findings {
         Ok(())
     }
 
+    /// How many findings the file at `path` holds. It is made if it does not exist.
+    ///
+    /// # Errors
+    /// As [`Self::copy_to_file`].
+    pub fn count_in_file(path: &Path) -> Result<usize, BusError> {
+        file::count_findings(path)
+            .map_err(|cause| BusError::FindingsFile { path: path.into(), cause })
+    }
+
     /// For a test that provokes findings by the hundred.
     pub fn keep_off_stderr(&self) {
         lock(&self.0).is_off_stderr = true;

@@ -17,6 +17,7 @@ mod listening;
 mod log;
 mod log_system_calls;
 mod replay;
+mod run;
 mod selftest;
 
 use std::ffi::OsStr;

@@ -1,0 +1,47 @@
+//! The variables that send a job's traffic through the provider.
+//!
+//! They replace those that the caller has, since a module or a conda environment often names some
+//! other network, and the job would then pass without having tested anything.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+const PROVIDER: &str = "huygens";
+const CONTROL_VARIABLE: &str = "HUYGENS_CTL";
+
+const MPICH: &[(&str, &str)] = &[
+    ("MPIR_CVAR_CH4_NETMOD", "ofi"),
+    // Ranks on one host would otherwise meet in MPICH's own shared memory.
+    ("MPIR_CVAR_NOLOCAL", "1"),
+];
+
+const OPEN_MPI: &[(&str, &str)] = &[
+    ("OMPI_MCA_opal_common_ofi_provider_include", PROVIDER),
+    // Messages are matched by the provider.
+    ("OMPI_MCA_pml", "cm"),
+    ("OMPI_MCA_mtl", "ofi"),
+    // Windows use its RMA and atomics, except those that Open MPI allocates: it shares them.
+    ("OMPI_MCA_btl", "self,ofi"),
+    ("OMPI_MCA_osc", "rdma,sm"),
+    // These collectives have ways of their own between ranks.
+    ("OMPI_MCA_coll", "^sm,xhc,acoll,han,hcoll,ucc"),
+    // CI has fewer cores than ranks, and is often root.
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+];
+
+/// Makes libfabric, MPICH and Open MPI use the provider in `folder`, and nothing else.
+pub(super) fn select_provider(command: &mut Command, folder: &Path) {
+    command.env("FI_PROVIDER_PATH", folder).env("FI_PROVIDER", PROVIDER);
+    command.envs(MPICH.iter().chain(OPEN_MPI).copied());
+}
+
+/// Lets `huygens ctl` talk to the job's processes, unless the caller has said otherwise.
+pub(super) fn open_control_sockets(command: &mut Command) {
+    if env::var_os(CONTROL_VARIABLE).is_none_or(|value| value.is_empty()) {
+        command.env(CONTROL_VARIABLE, "1");
+    }
+}
