@@ -120,6 +120,18 @@ impl RemoteRegion {
     }
 }
 
+impl<'region> RemotePlace<'region> {
+    /// The `length` bytes that start here.
+    pub fn range(self, length: u64) -> RemoteRange<'region> {
+        RemoteRange { region: self.region, span: Span::new(self.offset, length) }
+    }
+
+    /// All from here to the end of the region, which only its target need know.
+    pub fn onwards(self) -> RemoteRange<'region> {
+        self.region.range(self.offset..)
+    }
+}
+
 impl<'region> From<&'region RemoteRegion> for RemoteRange<'region> {
     fn from(region: &'region RemoteRegion) -> Self {
         region.range(..)

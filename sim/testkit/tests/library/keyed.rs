@@ -59,7 +59,12 @@ fn a_key_alone_is_enough_to_commit_on_every_platform() {
         drop(rig.endpoint.run(put(70).until(Level::Commit)).unwrap());
         assert_eq!(rig.media()[70..170], pattern(100), "{platform:?}");
         drop(rig.endpoint.run(put(BYTES as u64 - 100)).unwrap());
-        rig.endpoint.persist(&remote).unwrap();
+        rig.endpoint.persist(remote.at(BYTES as u64 - 100).range(100)).unwrap();
+        let too_long = rig.endpoint.persist(remote.at(BYTES as u64 - 100).range(101));
+        assert_eq!(too_long.unwrap_err().kind(), ErrorKind::OutOfBounds);
+        drop(rig.endpoint.run(put(4000)).unwrap());
+        rig.endpoint.persist(remote.at(4000).onwards()).unwrap();
+        assert_eq!(rig.media()[4000..4100], pattern(100), "{platform:?}");
         assert_eq!(rig.media()[BYTES - 100..], pattern(100), "{platform:?}");
     }
 }
