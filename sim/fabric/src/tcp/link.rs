@@ -125,13 +125,14 @@ impl Link {
     }
 
     /// A socket that cannot be written is left to the next read, which first takes what the peer
-    /// wrote before it went.
+    /// wrote before it went. What was to be written is dropped, or that read would wait for it.
     pub(super) fn flush(&mut self) {
         if self.may_write {
             let outcome = would_block(self.session.write_to(Quiet(&self.socket)));
             self.may_write = matches!(outcome, Ok(false));
             if outcome.is_err() {
                 let _ = self.socket.shutdown(Shutdown::Both);
+                self.session.discard_output();
                 self.may_read = true;
             }
         }
@@ -146,7 +147,7 @@ impl Link {
     pub(super) fn has_work(&self) -> bool {
         match self.pause {
             Pause::NeedsInput => self.may_read,
-            Pause::NeedsOutput => self.may_write,
+            Pause::NeedsOutput => self.may_write || !self.session.has_output(),
             Pause::Later | Pause::Farewell => true,
         }
     }

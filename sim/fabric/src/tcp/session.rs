@@ -237,6 +237,15 @@ impl Session {
         Ok(None)
     }
 
+    pub(super) fn has_output(&self) -> bool {
+        !self.output.buffer.bytes().is_empty()
+    }
+
+    /// Drops the frames that have not been written, once they never can be.
+    pub(super) fn discard_output(&mut self) {
+        self.output.buffer = Buffer::default();
+    }
+
     /// Tells the peer that this NIC is closing for good.
     pub(super) fn say_farewell(&mut self) {
         self.output.seal(&[], 0);

@@ -1,11 +1,15 @@
 //! The cable by itself, on loopback, with a receiver that answers everything.
 
+mod places;
+mod sessions;
+
 use std::io::{Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::TcpStream;
 
 use huygens_cassini::{PortalList, ReturnCode};
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
+use socket2::SockRef;
 
 use super::*;
 use crate::{Reception, RequestKind, Response};
@@ -19,12 +23,19 @@ struct Echo {
     requests: Vec<Vec<u8>>,
     responses: Vec<Vec<u8>>,
     is_stalled: bool,
+    /// How often a request was told to wait.
+    stalls: usize,
 }
 
 fn bytes_of(payload: VolatileSlice<'_>) -> Vec<u8> {
     let mut bytes = vec![0; payload.len()];
     payload.copy_to(&mut bytes);
     bytes
+}
+
+fn success(request: &Request, payload_bytes: u16) -> Response {
+    let (code, list) = (ReturnCode::OK, PortalList::PRIORITY);
+    Response { tag: request.tag, code, list, accepted_bytes: 0, payload_bytes }
 }
 
 impl Receiver for Echo {
@@ -35,20 +46,18 @@ impl Receiver for Echo {
         reply: VolatileSlice<'_>,
     ) -> Reception<Option<Response>> {
         if self.is_stalled {
+            self.stalls += 1;
             return Reception::Later;
         }
         self.requests.push(bytes_of(payload));
         reply.copy_from(&vec![request.match_bits as u8; reply.len()]);
-        Reception::Done(Some(Response {
-            tag: request.tag,
-            code: ReturnCode::OK,
-            list: PortalList::PRIORITY,
-            accepted_bytes: 0,
-            payload_bytes: reply.len() as u16,
-        }))
+        Reception::Done(Some(success(request, reply.len() as u16)))
     }
 
     fn response(&mut self, _: NodeId, _: &Response, payload: VolatileSlice<'_>) -> Reception<()> {
+        if self.is_stalled {
+            return Reception::Later;
+        }
         self.responses.push(bytes_of(payload));
         Reception::Done(())
     }
@@ -79,6 +88,18 @@ impl Node {
 
     fn blank_request(&self) -> Request {
         Request { source: self.id(), ..Request::decode([0; Request::WORDS]) }
+    }
+
+    /// The largest get, whose reply is all `byte`.
+    fn get(&self, byte: u8) -> Request {
+        let (kind, message_bytes) = (RequestKind::Get, frame::MAX_PAYLOAD_BYTES as u32);
+        Request {
+            kind,
+            packets: 16,
+            message_bytes,
+            match_bits: byte.into(),
+            ..self.blank_request()
+        }
     }
 
     fn send(&mut self, to: NodeId, request: &Request, payload: &[u8]) -> Departure {
@@ -190,41 +211,6 @@ fn a_wrong_secret_lets_no_packet_through() {
     assert!(target.echo.requests.is_empty() && !target.cable.reaches(sender.id()));
 }
 
-/// All that one session has to say.
-fn said(session: &mut Session) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    session.write_to(&mut bytes).unwrap();
-    bytes
-}
-
-fn hear(session: &mut Session, own: &Node, bytes: &[u8]) -> Result<bool, Breach> {
-    session.read_from(bytes).unwrap();
-    session.shake_hands(&own.cable.own)
-}
-
-#[test]
-fn a_proof_serves_once_and_packets_wait_for_both_proofs() {
-    let (target, sender) = (Node::new(0, SECRET), Node::new(1, SECRET));
-    let mut answerer = Session::answering([1; 16]);
-    let mut dialler = Session::dialling(target.id(), [2; 16]);
-    dialler.send(&sender.blank_request(), |_| Filling::Done);
-    assert!(said(&mut dialler).is_empty());
-    let greeting = said(&mut answerer);
-    assert_eq!(hear(&mut dialler, &sender, &greeting), Ok(false));
-    let hello = said(&mut dialler);
-    assert_eq!(hear(&mut answerer, &target, &hello), Ok(true));
-    let verdict = said(&mut answerer);
-    assert_eq!(hear(&mut dialler, &sender, &verdict), Ok(true));
-    assert_eq!(said(&mut dialler).len(), frame::size(Request::WORDS, 0));
-
-    assert_eq!(hear(&mut Session::answering([3; 16]), &target, &hello), Err(Breach::OtherSecret));
-    let successor = Node::new(2, SECRET);
-    assert_eq!(hear(&mut Session::answering([1; 16]), &successor, &hello), Err(Breach::OtherNode));
-    let mut later = Session::dialling(target.id(), [4; 16]);
-    assert_eq!(hear(&mut later, &sender, &greeting), Ok(false));
-    assert_eq!(hear(&mut later, &sender, &verdict), Err(Breach::OtherSecret));
-}
-
 #[test]
 fn garbage_from_either_end_drops_that_link_and_no_other() {
     let mut nodes = star::<3>();
@@ -290,31 +276,87 @@ fn the_later_life_of_a_node_wins_and_another_host_may_not_share_its_id() {
     }
 }
 
-/// Both refusals come before any socket is made.
 #[test]
-fn nothing_beyond_loopback_is_listened_on_or_dialled_without_a_secret() {
-    let documentation = IpAddr::from([192, 0, 2, 1]);
-    let refusal = listen(0, &Settings { address: documentation, ..Settings::default() });
-    assert!(refusal.unwrap_err().to_string().contains("shared secret"));
+fn a_link_that_breaks_while_a_window_of_responses_is_owed_is_dropped() {
+    let mut nodes = star::<2>();
+    let [hub, asker] = &mut nodes;
+    let get = asker.get(1);
+    while asker.cable.send(hub.id(), &get, |_| Filling::Done) == Departure::Sent {}
+    hub.echo.is_stalled = true;
+    until(&mut nodes, |[hub, _]| hub.echo.stalls > 0);
+    let [mut hub, mut asker] = nodes;
+    hub.echo.is_stalled = false;
+    // As when a process is killed with input unread: the socket is reset.
+    let index = asker.cable.peers.get(hub.id()).unwrap().outgoing.unwrap();
+    SockRef::from(&asker.cable.links[index]).set_linger(Some(Duration::ZERO)).unwrap();
+    asker.cable.remove(index);
+    until(&mut [hub], |[hub]| hub.cable.links.is_empty());
+}
 
-    let mut cable = listen(0, &Settings::default()).unwrap();
-    let mut place = cable.own.place;
-    assert!(place.address.ip().is_loopback());
-    place.address.set_ip(documentation);
-    assert!(matches!(cable.connect(NodeId::wrapping(1), place), Err(BusError::NoRoute { .. })));
-    assert!(!cable.reaches(NodeId::wrapping(1)));
+/// Has `from` dial `to` anew without closing its link, and gives the new link's index.
+fn dial_again(from: &mut Node, to: NodeId) -> usize {
+    let peer = from.cable.peers.get_mut(to).unwrap();
+    (peer.outgoing, peer.redial_at) = (None, None);
+    assert_eq!(from.put(to, b"anew"), Departure::Sent);
+    from.cable.peers.get(to).unwrap().outgoing.unwrap()
 }
 
 #[test]
-fn a_route_survives_with_either_kind_of_address_and_not_when_cut_short() {
-    let mut place = Node::new(0, SECRET).cable.own.place;
-    for host in ["127.0.0.1", "::1"] {
-        place.address.set_ip(host.parse().unwrap());
-        let route = place.route();
-        assert_eq!(Place::from_route(&route), Some(place));
-        assert_eq!(
-            Place::from_route(&Route::new(route.as_bytes().split_last().unwrap().1).unwrap()),
-            None
-        );
+fn of_two_links_from_one_node_the_later_stays_whichever_proves_itself_first() {
+    let mut nodes = star::<2>();
+    let hub = nodes[0].id();
+    let later = dial_again(&mut nodes[1], hub);
+    until(&mut nodes, |[_, node]| node.cable.links.len() == 1 && node.echo.responses.len() == 1);
+    assert!(nodes[1].cable.links.contains(later));
+
+    // The hub takes the next one to have been accepted before that.
+    dial_again(&mut nodes[1], hub);
+    for (_, link) in &mut nodes[0].cable.links {
+        link.made_at += PATIENCE;
+    }
+    until(&mut nodes, |[_, node]| node.cable.links.len() == 1);
+    assert!(nodes[1].cable.links.contains(later));
+    assert_eq!(nodes[0].echo.requests.len(), 1);
+}
+
+#[test]
+fn an_earlier_life_of_a_node_is_not_heard_once_a_later_one_is_known() {
+    let mut nodes = star::<2>();
+    let (hub, later) = (nodes[0].id(), Node::new(1, SECRET));
+    nodes[0].meet(&later);
+    until(&mut nodes, |[_, earlier]| earlier.cable.links.is_empty());
+    dial_again(&mut nodes[1], hub);
+    until(&mut nodes, |[_, earlier]| earlier.cable.links.is_empty());
+    assert!(nodes[0].echo.requests.is_empty());
+}
+
+#[test]
+fn each_caller_gets_another_challenge() {
+    let mut hub = [Node::new(0, SECRET)];
+    let [first, second] = [(); 2].map(|()| {
+        let mut caller = TcpStream::connect(hub[0].cable.own.place.address).unwrap();
+        caller.set_nonblocking(true).unwrap();
+        let mut greeting = [0; 24];
+        until(&mut hub, |_| caller.peek(&mut greeting).is_ok_and(|length| length == 24));
+        caller.read_exact(&mut greeting).unwrap();
+        greeting
+    });
+    assert_ne!(first, second);
+}
+
+#[test]
+fn a_node_is_not_dialled_again_at_once() {
+    let mut nodes = star::<2>();
+    let [hub, sender] = &mut nodes;
+    let start = Instant::now();
+    let mut index = dial_again(sender, hub.id());
+    for calls in 1..3 {
+        sender.cable.remove(index);
+        while sender.put(hub.id(), b"again") == Departure::Unroutable {
+            assert!(start.elapsed() < PATIENCE);
+            std::thread::sleep(REDIAL_DELAY / 4);
+        }
+        assert!(start.elapsed() >= calls * REDIAL_DELAY);
+        index = sender.cable.peers.get(hub.id()).unwrap().outgoing.unwrap();
     }
 }
