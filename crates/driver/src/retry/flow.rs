@@ -114,8 +114,8 @@ impl Flow {
         self.packets.iter().map(|packet| packet.slot)
     }
 
-    pub(super) fn take_packets(&mut self) -> Vec<Packet> {
-        std::mem::take(&mut self.packets)
+    pub(super) fn take_first(&mut self) -> Option<Packet> {
+        (!self.is_empty()).then(|| self.packets.remove(0))
     }
 
     pub(super) fn add(&mut self, packet: Packet) {

@@ -141,7 +141,8 @@ impl Recovery {
                 Decision::Resend(packets) => tracker.resend(&packets)?,
                 Decision::GiveUp(code) => {
                     tracing::debug!("giving up on {id:?} with {code}");
-                    for packet in flow.take_packets() {
+                    // After an error the rest stay in the flow, for the next time.
+                    while let Some(packet) = flow.take_first() {
                         self.flow_of.remove(&packet.slot);
                         self.ended.insert(packet.slot);
                         tracker.cancel(&packet, code)?;
