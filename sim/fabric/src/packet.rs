@@ -21,9 +21,12 @@ pub struct PacketTag {
 }
 
 impl PacketTag {
-    /// The tag of a slot's first use.
-    pub const fn first(slot: PacketSlot) -> Self {
-        Self::new().with_slot_number(slot.get())
+    /// The tag of a slot's first use in one `life` of its NIC. Lives start far apart, since a
+    /// response can outlast a reset or a restart.
+    pub const fn first(slot: PacketSlot, life: u32) -> Self {
+        const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+        let generation = life.wrapping_mul(GOLDEN_RATIO) >> Self::GENERATION_OFFSET;
+        Self::new().with_slot_number(slot.get()).with_generation(generation)
     }
 
     /// The tag of the same slot's next use.

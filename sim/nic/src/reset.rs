@@ -16,7 +16,7 @@ impl Nic {
         self.registers.reset(|_| true);
         self.readiness = None;
         self.interrupts.clear();
-        self.blocks = Blocks::default();
+        self.reset_blocks();
         self.identify_itself();
     }
 
@@ -24,7 +24,7 @@ impl Nic {
     pub fn pulse_reset(&mut self) {
         self.registers.reset(Block::is_warm_reset);
         self.readiness = None;
-        self.blocks = Blocks::default();
+        self.reset_blocks();
         self.finish_initialising();
     }
 
@@ -32,6 +32,10 @@ impl Nic {
     pub fn vanish(&mut self) {
         self.reset_function();
         self.config.vanish();
+    }
+
+    fn reset_blocks(&mut self) {
+        self.blocks = Blocks { tracking: self.blocks.tracking.next_life(), ..Blocks::default() };
     }
 
     pub(crate) fn identify_itself(&mut self) {
@@ -56,7 +60,7 @@ impl Nic {
         let is_held = management::Reset::from_words(&[value]).holds_warm_reset();
         if is_held != self.is_in_reset() {
             self.registers.reset(Block::is_warm_reset);
-            self.blocks = Blocks::default();
+            self.reset_blocks();
         }
         if !is_held {
             self.finish_initialising();

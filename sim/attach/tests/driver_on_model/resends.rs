@@ -1,18 +1,23 @@
 //! Refusals by a target that is short of something, restricted packets, and repeated ones.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use huygens_cassini::csr::packet_tracking::{SIMULATED_RESPONSE, SimulatedResponse};
 use huygens_cassini::csr::{Register, connection_tables as tables, telemetry};
 use huygens_cassini::{
     Chip, DmaOpcode, EventType, Layout, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode,
 };
-use huygens_driver::PortalOptions;
-use huygens_sim_attach::Faults;
+use huygens_driver::{DeviceOptions, PortalOptions};
+use huygens_sim_attach::{Defects, Faults};
 use huygens_sim_fabric::{Request, Sequence};
 
 use crate::rig::{
     ADD_WORD, INITIATOR, Node, Pair, TARGET, TIME_OUT, assert_holds, load, only, outcomes, store,
 };
+use crate::taps::changing_loads;
 
 /// Several packet timeouts.
 const A_WHILE: Duration = Duration::from_millis(50);
@@ -196,4 +201,52 @@ fn slots_and_sequence_numbers_go_round_many_times_under_loss() {
     assert_eq!(only(&pair.initiator.take_events()).return_code(), ReturnCode::OK);
     assert_holds(&sink, &crate::rig::contents(&source));
     assert!(pair.initiator.count(telemetry::RESENT_PACKETS) > 2 * 2048);
+}
+
+#[test]
+fn a_response_to_an_earlier_life_of_the_sender_ends_nothing() {
+    for is_reset in [false, true] {
+        let mut pair = counting_pair(Chip::Cassini1);
+        let add = pair.atomic(DmaOpcode::FETCHING_ATOMIC, ADD_WORD);
+        pair.fabric.set_hesitation(TARGET, 100);
+        assert_eq!(pair.initiator.send(|ring| ring.push_dma_atomic(add)), []);
+        let Pair { initiator, fabric, .. } = pair;
+        let bus = if is_reset {
+            fabric.plant(INITIATOR, Defects::default());
+            initiator.device.bus().clone()
+        } else {
+            fabric.kill(INITIATOR);
+            fabric.attach(Chip::Cassini1, INITIATOR).unwrap()
+        };
+        drop(initiator);
+        let mut initiator = Node::open(&fabric, bus, &DeviceOptions::default());
+        store(&initiator.memory, 0, &1_u64.to_le_bytes());
+        assert_eq!(initiator.send(|ring| ring.push_dma_atomic(add)), []);
+        fabric.set_hesitation(TARGET, 0);
+        fabric.run_for(A_WHILE);
+        assert_eq!(only(&initiator.take_events()).return_code(), ReturnCode::OK);
+        assert_eq!(load(&initiator.memory, 64, 1), [1], "it fetched what the first one left");
+    }
+}
+
+#[test]
+fn a_cancellation_that_the_nic_is_slow_to_confirm_strands_no_other_packet() {
+    let is_slow = Arc::new(AtomicBool::new(true));
+    let (mut pair, ()) = Pair::wrapping(INITIATOR, |bus| {
+        let is_slow = Arc::clone(&is_slow);
+        let still_loaded = SimulatedResponse::new().with_loaded(true).words()[0];
+        let load = move |offset, value| {
+            let is_stuck = offset == SIMULATED_RESPONSE.offset() && is_slow.load(Relaxed);
+            if is_stuck { still_loaded } else { value }
+        };
+        (changing_loads(bus, load), ())
+    });
+    cut_off(&pair, Duration::ZERO, Duration::MAX);
+    let put = pair.put(8);
+    assert_eq!(pair.initiator.send(|ring| (0..3).try_for_each(|_| ring.push_dma(put))), []);
+    pair.fabric.run_for(TIME_OUT);
+    is_slow.store(false, Relaxed);
+    pair.fabric.run_for(A_WHILE);
+    let failure = (EventType::ACK, ReturnCode::UNDELIVERABLE);
+    assert_eq!(outcomes(&pair.initiator.take_events()), [failure; 3]);
 }

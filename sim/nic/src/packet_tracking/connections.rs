@@ -114,10 +114,11 @@ impl Connections {
 }
 
 impl Nic {
-    /// Numbers its connections from here on. A NIC that takes over another's node id must start
-    /// elsewhere, or its peers would take its requests for repeats of the old one's.
+    /// Numbers its connections and packets from here on. A NIC that takes over another's node id
+    /// must start elsewhere, or its peers would take its requests for repeats of the old one's, and
+    /// it would take the old one's responses for its own.
     pub fn number_connections_after(&mut self, number: u32) {
-        self.last_connection = number;
+        (self.last_connection, self.blocks.tracking.life) = (number, number);
     }
 
     /// The connection that carries `request`, unless all slots are busy.

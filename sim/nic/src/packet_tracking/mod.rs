@@ -96,9 +96,16 @@ pub(crate) struct PacketTracking {
     inbound: sequencing::Connections,
     now: Timestamp,
     next_sweep: Timestamp,
+    /// Tells its tags from those that it gave before a reset.
+    life: u32,
 }
 
 impl PacketTracking {
+    /// The block as a reset leaves it.
+    pub(crate) fn next_life(&self) -> Self {
+        Self { life: self.life.wrapping_add(1), ..Self::default() }
+    }
+
     /// The tag that the next tracked packet gets, if a slot is free.
     #[inline]
     pub(crate) fn next_tag(&mut self) -> Option<PacketTag> {
@@ -112,7 +119,7 @@ impl PacketTracking {
     fn add_slot(&mut self) -> Option<()> {
         let slot = PacketSlot::new(self.slots.len() as u16)?;
         self.slots.push(Slot {
-            tag: PacketTag::first(slot),
+            tag: PacketTag::first(slot, self.life),
             packet: None,
             kept: SmallVec::new(),
             stage: Stage::UnderWay,
