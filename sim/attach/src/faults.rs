@@ -115,6 +115,21 @@ impl Saboteur {
         Self { faults: Faults::none(), node, start, now, mischief: Mischief::new(seed) }
     }
 
+    /// One that is at work from `now` on, unless there are no faults.
+    pub(crate) fn if_needed(
+        node: NodeId,
+        faults: &Faults,
+        seed: u64,
+        now: Timestamp,
+    ) -> Option<Self> {
+        (*faults != Faults::none()).then(|| {
+            tracing::info!("the faults of node {node} have seed {seed}");
+            let mut saboteur = Self::new(node, seed);
+            saboteur.set_faults(faults, now);
+            saboteur
+        })
+    }
+
     /// Packets that are being held still arrive.
     pub(crate) fn set_faults(&mut self, faults: &Faults, now: Timestamp) {
         (self.faults, self.mischief.faults) = (faults.clone(), faults.packets);

@@ -11,6 +11,7 @@ use huygens_sim_host::Host;
 use huygens_sim_nic::Nic;
 use nix::poll::{PollFd, PollFlags, poll};
 
+use crate::faults::{Faults, Saboteur};
 use crate::port::{LINGER, Port, TICK};
 
 /// A NIC, its host and its cable, driven by one thread that also answers a client.
@@ -25,6 +26,7 @@ pub struct ServedNic<H> {
     pub host: H,
     port: Port,
     watcher: SocketWatcher,
+    saboteur: Option<Saboteur>,
     origin: Instant,
     next_tick: Timestamp,
     linger_until: Timestamp,
@@ -49,10 +51,20 @@ impl<H: Host> ServedNic<H> {
             host,
             watcher: port.cable.watcher(),
             port,
+            saboteur: None,
             origin: Instant::now(),
             next_tick: start,
             linger_until: start,
         })
+    }
+
+    /// Gives the NIC these faults. Their times count from now.
+    pub(crate) fn set_faults(&mut self, faults: &Faults, seed: u64) {
+        self.saboteur = Saboteur::if_needed(self.port.node, faults, seed, self.now());
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::after_origin(self.origin.elapsed())
     }
 
     /// The NIC's address on the fabric.
@@ -65,12 +77,17 @@ impl<H: Host> ServedNic<H> {
     /// If the NIC has had no work for a short while, it first sleeps until the client, a peer or
     /// a timeout needs it: at most a second. It never sleeps after a step that did something.
     pub fn turn(&mut self, client: BorrowedFd<'_>) -> bool {
-        let now = Timestamp::after_origin(self.origin.elapsed());
+        let now = self.now();
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             self.port.tick(&mut self.nic, now);
         }
-        if self.nic.step(&mut self.host, &mut self.port.cable) {
+        let Self { nic, host, port: Port { cable, .. }, .. } = self;
+        let worked = match &mut self.saboteur {
+            Some(saboteur) => saboteur.step(nic, cable, now, |nic, cable| nic.step(host, cable)),
+            None => nic.step(host, cable),
+        };
+        if worked {
             self.linger_until = now + LINGER;
         }
         if now < self.linger_until {
@@ -78,6 +95,8 @@ impl<H: Host> ServedNic<H> {
         }
         let may_sleep = self.port.cable.prepare_to_sleep();
         let until = if may_sleep { self.port.next_deadline(&self.nic) } else { now };
+        let mishap = self.saboteur.as_ref().and_then(Saboteur::next_deadline);
+        let until = mishap.map_or(until, |mishap| mishap.min(until));
         let is_readable = self.watch(client, now.until(until));
         self.port.cable.stay_awake();
         is_readable

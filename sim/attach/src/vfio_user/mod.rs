@@ -10,14 +10,13 @@ use std::path::Path;
 
 use client::Client;
 use host::ClientHost;
-use huygens_bus::BusError;
-use huygens_cassini::{Chip, NodeId};
-use huygens_sim_fabric::shared_memory::FabricId;
+use huygens_bus::{BusError, RandomSource};
+use huygens_cassini::NodeId;
 use listener::Listener;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
-use crate::ServedNic;
+use crate::{InProcess, ServedNic};
 
 const STOP: u64 = 0;
 const LISTENER: u64 = 1;
@@ -39,9 +38,20 @@ impl VfioUserServer {
     /// # Errors
     /// If `socket` is in use or is not a socket, or the process is out of descriptors.
     pub fn bind(socket: &Path, fabric: &[u8]) -> Result<Self, BusError> {
-        let host = ClientHost::new(None);
+        Self::bind_as(socket, &InProcess::on_fabric(fabric))
+    }
+
+    /// Like [`Self::bind`], with the chip, fabric, node id, defects and faults of `nic`. A served
+    /// NIC has no strict mode and no TCP cable.
+    ///
+    /// # Errors
+    /// As [`Self::bind`], or if the node id is taken.
+    pub fn bind_as(socket: &Path, nic: &InProcess) -> Result<Self, BusError> {
+        let mut served = ServedNic::join(nic.chip, nic.fabric, nic.node, ClientHost::new(None))?;
+        served.nic.plant(nic.defects);
+        served.set_faults(&nic.faults, nic.seed.unwrap_or(RandomSource::new()?.draw()));
         let server = Self {
-            served: ServedNic::join(Chip::Cassini1, FabricId::named(fabric), None, host)?,
+            served,
             listener: Listener::bind(socket)?,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
                 .map_err(BusError::during("create an epoll instance"))?,
