@@ -1,4 +1,4 @@
-//! Turns a device name into a [`Bus`]. This is the only crate that knows every backend.
+//! Turns a device name into a [`Bus`] or a [`Nic`]. This is the only crate that knows every backend.
 
 #![forbid(unsafe_code)]
 
@@ -14,9 +14,11 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use huygens_bus::{Bus, BusError};
 use huygens_cassini::Chip;
+use huygens_objects::{Driven, Nic, NicOptions};
 use huygens_vfio::kernel::{self, KernelError, PciAddress};
 
 /// The variable that names the device where the caller does not.
@@ -90,6 +92,9 @@ pub enum OpenError {
     /// The kernel would not hand the card over, or its address is no good.
     #[error(transparent)]
     Kernel(#[from] KernelError),
+    /// The NIC failed, or cannot do what was asked.
+    #[error(transparent)]
+    Driver(#[from] huygens_driver::Error),
     /// The backend failed.
     #[error(transparent)]
     Bus(#[from] BusError),
@@ -102,7 +107,7 @@ impl OpenError {
             Self::Kernel(KernelError::NotAnAddress(_) | KernelError::NoSuchFunction(_))
             | Self::Bus(BusError::Listen { .. }) => false,
             Self::Kernel(error) => !matches!(error, KernelError::NotCassini { .. }),
-            other => matches!(other, Self::Bus(_)),
+            other => matches!(other, Self::Bus(_) | Self::Driver(_)),
         }
     }
 }
@@ -195,6 +200,19 @@ impl DeviceName {
             bus.findings.copy_to_file(Path::new(&path)).map_err(OpenError::BadFindingsFile)?;
         }
         Ok(bus)
+    }
+
+    /// Opens the device as [`Self::open_simulating`] does, and gets it ready to make objects.
+    ///
+    /// # Errors
+    /// Also if it fails, or cannot do what `options` ask.
+    pub fn open_nic(
+        &self,
+        chip: Chip,
+        fabric: Option<&OsStr>,
+        options: &NicOptions,
+    ) -> Result<Arc<dyn Nic>, OpenError> {
+        Ok(Arc::new(Driven::open(self.open_simulating(chip, fabric)?, options)?))
     }
 }
 

@@ -7,17 +7,20 @@
 compile_error!("Huygens needs 64-bit little-endian Linux");
 
 mod ats;
+mod clock;
 pub mod descriptors;
 mod dma;
 mod error;
 mod findings;
 mod fork;
+mod host;
 mod label;
 mod lock;
 mod memory;
 mod milestone;
 mod peer;
 mod persistence;
+mod physical_fabric;
 mod ranges;
 mod real_time;
 mod route;
@@ -32,6 +35,7 @@ pub use dma::{BusAddress, DmaAccess, DmaMapping, DmaSpace};
 pub use error::BusError;
 pub use findings::{Finding, FindingKind, Findings};
 pub use fork::ForkGuard;
+pub use host::Host;
 pub use label::{Caller, Label};
 pub use lock::{lock, try_lock};
 pub use memory::{Memory, PAGE_BYTES};

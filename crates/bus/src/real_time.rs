@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rand::rngs::ChaCha20Rng;
 use rand::{Rng, SeedableRng};
 
@@ -51,8 +51,8 @@ impl EmptyPolls {
     }
 }
 
-/// A backend's own thread. It blocks every signal, so that the application's handlers run on the
-/// application's threads.
+/// A backend's own thread. It blocks every signal but its own faults, so that the application's
+/// handlers run on the application's threads.
 #[derive(Debug)]
 pub struct BackgroundThread {
     handle: Option<JoinHandle<()>>,
@@ -69,7 +69,12 @@ impl BackgroundThread {
         fork_guard: &ForkGuard,
         body: impl FnOnce() + Send + 'static,
     ) -> Result<Self, BusError> {
-        let old_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+        let mut blocked = SigSet::all();
+        // The kernel answers a fault that is blocked by killing the process, handler or not.
+        for fault in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGFPE, Signal::SIGILL] {
+            blocked.remove(fault);
+        }
+        let old_mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK);
         let handle = thread::Builder::new().name(name.into()).spawn(body);
         let _ = old_mask.and_then(|mask| mask.thread_set_mask());
         let handle = handle.map_err(BusError::during("start a thread for the device"))?;

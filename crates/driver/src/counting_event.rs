@@ -9,7 +9,7 @@ use huygens_cassini::csr::command_queues::{self as queues, CountingEventInit};
 
 use crate::hardware::{BRIEF, DRIVER_CONTEXT, Hardware};
 use crate::rings::{CountingEvent, Doorbell};
-use crate::{Device, Error, ResourceGroup};
+use crate::{Error, ResourceGroup};
 
 /// What a [`CountingEvent`] keeps alive.
 #[derive(Debug)]
@@ -17,32 +17,6 @@ struct Entry {
     id: CountingEventId,
     write_back: DmaMapping,
     group: ResourceGroup,
-}
-
-/// Leave to have one triggered command waiting. What a NIC does with too many is undefined.
-#[derive(Debug)]
-pub struct TriggerPermit {
-    number: usize,
-    device: Device,
-}
-
-impl Device {
-    /// Takes a permit, to be kept until its command has run or been cancelled.
-    ///
-    /// # Errors
-    /// If all 2048 are taken.
-    pub fn reserve_trigger(&self) -> Result<TriggerPermit, Error> {
-        Ok(TriggerPermit { number: self.hardware.pools.triggers.take()?, device: self.clone() })
-    }
-}
-
-impl Drop for TriggerPermit {
-    fn drop(&mut self) {
-        let hardware = &self.device.hardware;
-        if !hardware.bus.fork_guard.is_inherited() {
-            hardware.pools.triggers.give_back(self.number);
-        }
-    }
 }
 
 impl ResourceGroup {

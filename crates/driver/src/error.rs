@@ -56,6 +56,14 @@ pub enum Error {
         /// How many there are.
         limit: usize,
     },
+    /// Another driver keeps the NIC, and has none of something left for this user.
+    #[error("the NIC has no {what} left for this process; {advice}")]
+    ShareExhausted {
+        /// What it lacks.
+        what: String,
+        /// What to change.
+        advice: &'static str,
+    },
     /// An address context has no free range that is large enough.
     #[error(
         "no {wanted} contiguous bytes are free in an address window of {window}; close some regions, or use pass-through translation"

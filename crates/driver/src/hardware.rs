@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use huygens_bus::{Bus, DmaAccess, DmaMapping, DmaSpace, PAGE_BYTES};
-use huygens_cassini::csr::{Register, command_queues, management, packet_tracking, portal_lookup};
+use huygens_cassini::csr::{Register, management, packet_tracking, portal_lookup};
 use huygens_cassini::{
     Chip, ContextId, CountingEventId, EventQueueId, InterruptVector, Layout, NodeId, PortalId,
     ProfileId, ResourceGroupId, TargetQueueId, TransmitQueueId,
@@ -60,7 +60,6 @@ pub(crate) struct Pools {
     pub(crate) target_queues: Pool<TargetQueueId>,
     pub(crate) event_queues: Pool<EventQueueId>,
     pub(crate) counting_events: Pool<CountingEventId>,
-    pub(crate) triggers: Pool<usize>,
     pub(crate) portals: Pool<PortalId>,
     /// One for each portal that may keep its entry in the cache of persistent entries.
     pub(crate) unchecked_portals: Pool<usize>,
@@ -98,11 +97,6 @@ impl Pools {
                 "counting events",
                 1..CountingEventId::COUNT,
                 CountingEventId::wrapping,
-            ),
-            triggers: Pool::new(
-                "triggered operations",
-                0..command_queues::TRIGGER_ENTRIES,
-                usize::from,
             ),
             portals: Pool::new("portals", 1..PortalId::COUNT, PortalId::wrapping),
             unchecked_portals: Pool::new("portals without a space check", 0..256, usize::from),

@@ -32,7 +32,6 @@ pub mod rings;
 mod translation;
 
 pub use bring_up::BringUp;
-pub use counting_event::TriggerPermit;
 pub use device::{Device, DeviceOptions};
 pub use error::Error;
 pub use event_queue::{EventQueue, EventQueueOptions};

@@ -11,8 +11,8 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 
 use huygens_bus::{DmaAccess, Label, Memory};
-use huygens_driver::Mapping;
 use huygens_mr_cache as mr_cache;
+use huygens_objects::Mapping;
 
 use crate::error::Lift;
 use crate::registration::Placement;
@@ -106,13 +106,13 @@ impl Domain {
         memory: &Memory,
         access: DmaAccess,
     ) -> Result<Mapping, Error> {
-        self.with_room(|| self.0.context.map(memory.clone(), access).lift())
+        self.with_room(|| self.0.nic.map(memory.clone(), access).lift())
     }
 
     /// Whether revoking a mapping stops a queued command for good. Under ATS a command names the
     /// memory's own address, which any other registration of that page makes good again.
     fn can_lend(&self) -> bool {
-        !self.0.context.shares_addresses()
+        self.0.nic.keeps_revoked_addresses()
     }
 
     /// # Safety
@@ -132,7 +132,7 @@ impl Domain {
             mr_cache::Access::Read => DmaAccess::Read,
             mr_cache::Access::ReadWrite => DmaAccess::ReadWrite,
         };
-        self.0.context.map(memory, access).lift().map_err(Refusal)
+        self.0.nic.map(memory, access).lift().map_err(Refusal)
     }
 }
 

@@ -8,8 +8,9 @@ use huygens_bus::{InterruptTarget, Signal, lock};
 use huygens_cassini::bar::CountingDoorbell;
 use huygens_cassini::command::CountingEventCommand;
 use huygens_cassini::{CountingEventId, CountingEventOpcode, EventQueueId};
-use huygens_driver::rings::{CommandRing, CountingEvent, EventRing};
-use huygens_driver::{EventQueue, EventQueueOptions, TriggerPermit};
+use huygens_driver::EventQueueOptions;
+use huygens_driver::rings::{CommandRing, CountingEvent, EventRing, RingKind};
+use huygens_objects::{EventQueue, TriggerPermit};
 
 use crate::endpoint::POLL_BEFORE_SLEEPING;
 use crate::error::Lift;
@@ -94,13 +95,13 @@ impl Domain {
     /// # Errors
     /// If the NIC has no queue left: counters and endpoints share 1024.
     pub fn counter(&self) -> Result<Counter, Error> {
-        let group = &self.0.group;
+        let nic = &self.0.nic;
         let (queue, events) =
-            group.create_event_queue(&EventQueueOptions::with_blocks(2 * MAX_ALARMS)).lift()?;
-        let commands = group.create_triggered_queue(1, &self.0.profile, None).lift()?;
+            nic.create_event_queue(&EventQueueOptions::with_blocks(2 * MAX_ALARMS)).lift()?;
+        let commands = nic.create_command_queue(RingKind::Triggered, 1, None).lift()?;
         Ok(Counter(Arc::new(Shared {
             desk: Mutex::new(Desk { commands, events, queue, alarms: BTreeMap::new() }),
-            event: group.create_counting_event().lift()?,
+            event: nic.create_counting_event().lift()?,
             waiting: Mutex::default(),
             signal: OnceLock::new(),
             domain: self.clone(),
@@ -164,7 +165,7 @@ impl Counter {
     /// device has failed.
     pub fn wait(&self, threshold: u64, timeout: Duration) -> Result<Count, Error> {
         self.check(Count { successes: threshold, failures: 0 })?;
-        let scheduler = &self.0.domain.0.bus.scheduler;
+        let scheduler = &self.0.domain.0.host.scheduler;
         let start = scheduler.now();
         let (stop_polling, deadline) = (start + POLL_BEFORE_SLEEPING, start + timeout);
         loop {
@@ -208,7 +209,7 @@ impl Counter {
         events.drain(drop);
         if alarms.len() < MAX_ALARMS
             && !alarms.contains_key(&threshold)
-            && let Ok(permit) = self.0.domain.device().reserve_trigger()
+            && let Ok(permit) = self.0.domain.0.nic.triggers().reserve()
         {
             let alarm = self.command(CountingEventOpcode::TRIG_EVENT).with_trig_ct(self.id());
             push(commands, alarm.with_threshold(threshold).with_eq(queue.id()))?;
@@ -226,16 +227,16 @@ impl Counter {
         let Shared { desk, event, domain, .. } = &*self.0;
         let desk = &mut *lock(desk);
         // Doorbells and write-backs that are on their way must not be taken for the answer.
-        domain.0.bus.bar.flush();
+        domain.0.nic.flush();
         event.take_write_back();
         for command in command.into_iter().chain([self.command(CountingEventOpcode::GET)]) {
             push(&mut desk.commands, command)?;
         }
         // A failure causes a write-back too, so one alone does not show that `command` has run.
         let answer = || desk.commands.is_drained().then(|| event.take_write_back()).flatten();
-        let copy = domain.0.bus.scheduler.poll_for(COMMAND_TIMEOUT, answer);
+        let copy = domain.0.host.scheduler.poll_for(COMMAND_TIMEOUT, answer);
         let copy = copy
-            .ok_or_else(|| domain.device().explain_timeout("a counter's value", COMMAND_TIMEOUT))
+            .ok_or_else(|| domain.0.nic.explain_timeout("a counter's value", COMMAND_TIMEOUT))
             .lift()?;
         let count = Count { successes: copy.ct_success(), failures: copy.ct_failure() };
         desk.alarms.retain(|&threshold, _| threshold > count.total());
@@ -278,7 +279,7 @@ impl Counter {
     /// The NIC can discard only all that waits for a counter, so that must be one endpoint's.
     pub(crate) fn trigger(self, threshold: u64, endpoint: EventQueueId) -> Result<Trigger, Error> {
         self.check(Count { successes: threshold, failures: 0 })?;
-        let permit = self.0.domain.device().reserve_trigger().lift()?;
+        let permit = self.0.domain.0.nic.triggers().reserve().lift()?;
         let mut waiting = lock(&self.0.waiting);
         if waiting.1 > 0 && waiting.0 != endpoint {
             return Err(Error::invalid(

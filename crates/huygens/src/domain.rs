@@ -6,13 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use huygens_backend::DeviceName;
-use huygens_bus::{Bus, Finding};
+use huygens_bus::{Bus, Finding, Host, Interrupts};
 use huygens_cassini::csr::telemetry;
-use huygens_cassini::{Chip, ProcessId, VirtualNetworkId};
-use huygens_driver::{
-    AddressContext, CommunicationProfile, Device, DeviceOptions, Mapping, ResourceGroup,
-};
+use huygens_cassini::{Chip, VirtualNetworkId};
 use huygens_mr_cache::Cache;
+use huygens_objects::{Driven, Mapping, Nic, NicOptions};
 
 use crate::agent::Agent;
 use crate::collective::GroupBook;
@@ -24,8 +22,6 @@ use crate::hooks::{HookSettings, Hooks};
 use crate::settings::Settings;
 use crate::{Address, BuiltinHook, CacheSettings, Error, Hook, MonitorChoice};
 
-/// A domain has its NIC to itself, so any process id would do.
-const PROCESS: ProcessId = ProcessId::ZERO;
 const PEER_TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(1)..=Duration::from_secs(86_400);
 
@@ -55,7 +51,7 @@ pub struct DomainBuilder {
     device: Option<String>,
     fabric: Option<OsString>,
     translation: Translation,
-    virtual_network: u16,
+    virtual_network: Option<u16>,
     peer_timeout: Duration,
     cache: Option<CacheSettings>,
     has_control_socket: bool,
@@ -78,21 +74,18 @@ pub(crate) struct Shared {
     /// Kept only for the control socket.
     pub(crate) inventory: Option<Arc<Inventory>>,
     telemetry_record: OnceLock<Arc<TelemetryRecord>>,
-    pub(crate) context: AddressContext,
-    pub(crate) profile: CommunicationProfile,
-    pub(crate) group: ResourceGroup,
-    pub(crate) network: VirtualNetworkId,
+    pub(crate) nic: Arc<dyn Nic>,
     pub(crate) address: Address,
     pub(crate) peer_timeout: Duration,
-    pub(crate) bus: Bus,
+    pub(crate) host: Host,
     /// Dropped last.
-    _closing: Closing,
+    _closing: Option<Closing>,
 }
 
 /// A chore that was running while the domain was dropped keeps the device open. Waiting for it
 /// lets the caller open a card again at once.
 #[derive(Debug)]
-struct Closing(Arc<dyn huygens_bus::Interrupts>);
+struct Closing(Arc<dyn Interrupts>);
 
 impl Drop for Closing {
     fn drop(&mut self) {
@@ -119,7 +112,7 @@ impl DomainBuilder {
 
     /// The virtual network (VNI), from 1 to 65535, which peers must share. The default is 1.
     pub fn virtual_network(self, virtual_network: u16) -> Self {
-        Self { virtual_network, ..self }
+        Self { virtual_network: Some(virtual_network), ..self }
     }
 
     /// How long a peer may let nothing through before the operations that wait for it fail, from
@@ -167,10 +160,10 @@ impl DomainBuilder {
         let hooks = self.hooks.clone().with_environment()?;
         let chip =
             if self.translation == Translation::Ats { Chip::Cassini2 } else { Chip::Cassini1 };
-        let bus = device.open_simulating(chip, self.fabric.as_deref()).lift()?;
-        let domain = Self { cache, has_control_socket, hooks, ..self.clone() }.open_on(bus)?;
+        let nic = device.open_nic(chip, self.fabric.as_deref(), &self.nic_options()?).lift()?;
+        let domain = Self { cache, has_control_socket, hooks, ..self.clone() }.build(nic)?;
         if let Some(path) = &settings.telemetry_file {
-            domain.0.telemetry_record.set(TelemetryRecord::open(path, domain.device())?).ok();
+            domain.0.telemetry_record.set(TelemetryRecord::open(path, &domain.0.nic)?).ok();
         }
         process.enrol(&domain);
         if has_control_socket {
@@ -186,41 +179,43 @@ impl DomainBuilder {
     /// # Errors
     /// If a setting is not valid, or the device fails.
     pub fn open_on(&self, bus: Bus) -> Result<Domain, Error> {
+        self.build(Arc::new(Driven::open(bus, &self.nic_options()?).lift()?))
+    }
+
+    fn nic_options(&self) -> Result<NicOptions, Error> {
         let peer_timeout = self.peer_timeout;
         if !PEER_TIMEOUTS.contains(&peer_timeout) {
             return Err(Error::invalid(format_args!(
                 "peer_timeout must be from 1 ms to a day, not {peer_timeout:?}"
             )));
         }
-        let mut options = DeviceOptions::default();
-        options.peer_timeout = peer_timeout;
-        let group =
-            Device::open(bus.clone(), &options).and_then(|device| device.create_group()).lift()?;
-        let network = VirtualNetworkId::wrapping(self.virtual_network.into());
+        let network = self.virtual_network.map(|number| VirtualNetworkId::wrapping(number.into()));
         let translation = match self.translation {
             Translation::PageTables => huygens_driver::Translation::page_tables(),
             Translation::PassThrough => huygens_driver::Translation::PassThrough,
             Translation::OnDemand => huygens_driver::Translation::on_demand(),
             Translation::Ats => huygens_driver::Translation::Ats,
         };
-        let (node, route) = (group.device().node_id(), bus.network.route());
+        Ok(NicOptions { translation, network, peer_timeout })
+    }
+
+    fn build(&self, nic: Arc<dyn Nic>) -> Result<Domain, Error> {
+        let host = nic.host().clone();
+        let (node, process, route) = (nic.node_id(), nic.process_id(), host.network.route());
         let uncached = || CacheSettings::with_monitor(MonitorChoice::Disabled);
         Ok(Domain(Arc::new(Shared {
             cache: Cache::new(self.cache.clone().unwrap_or_else(uncached)),
-            hooks: self.hooks.build(&bus, node)?,
-            inventory: self.has_control_socket.then(|| Inventory::new(bus.fork_guard.clone())),
-            context: group.create_context(&translation).lift()?,
-            profile: group.create_profile(network).lift()?,
-            portal: RegionPortal::open(&group, network, PROCESS)?,
-            address: Address { node, process: PROCESS, incarnation: bus.scheduler.random(), route },
+            hooks: self.hooks.build(&host, node)?,
+            inventory: self.has_control_socket.then(|| Inventory::new(host.fork_guard.clone())),
+            portal: RegionPortal::open(&nic)?,
+            address: Address { node, process, incarnation: host.scheduler.random(), route },
             agent: Mutex::new(None),
             groups: Mutex::default(),
             telemetry_record: OnceLock::new(),
-            group,
-            network,
-            peer_timeout,
-            _closing: Closing(Arc::clone(&bus.interrupts)),
-            bus,
+            peer_timeout: self.peer_timeout,
+            _closing: nic.exclusive_interrupts().map(Closing),
+            nic,
+            host,
         })))
     }
 }
@@ -241,7 +236,7 @@ impl Domain {
             device: None,
             fabric: None,
             translation: Translation::default(),
-            virtual_network: 1,
+            virtual_network: None,
             peer_timeout: Duration::from_secs(10),
             cache: None,
             has_control_socket: false,
@@ -256,7 +251,7 @@ impl Domain {
 
     /// The generation of its NIC.
     pub fn chip(&self) -> Chip {
-        self.device().identity().chip
+        self.0.nic.chip()
     }
 
     /// Lends this thread to the NIC for a moment. Nothing needs it, but a target that calls it in
@@ -267,7 +262,7 @@ impl Domain {
     #[inline]
     pub fn progress(&self) -> Result<(), Error> {
         self.check_process()?;
-        self.0.bus.scheduler.poll();
+        self.0.host.scheduler.poll();
         Ok(())
     }
 
@@ -276,9 +271,8 @@ impl Domain {
     /// # Errors
     /// In a forked child.
     pub fn telemetry(&self) -> Result<BTreeMap<&'static str, u64>, Error> {
-        let read = |counter: &telemetry::Counter| {
-            Ok((counter.name, self.device().counter(*counter).lift()?))
-        };
+        let read =
+            |counter: &telemetry::Counter| Ok((counter.name, self.0.nic.counter(*counter).lift()?));
         telemetry::ALL.iter().map(read).collect()
     }
 
@@ -289,7 +283,7 @@ impl Domain {
     /// In a forked child.
     pub fn findings(&self) -> Result<Vec<Finding>, Error> {
         self.check_process()?;
-        Ok(self.0.bus.findings.list())
+        Ok(self.0.host.findings.list())
     }
 
     /// Why there may have been bugs that [`Self::findings`] does not show, such as a host that
@@ -299,15 +293,11 @@ impl Domain {
     /// In a forked child.
     pub fn unchecked(&self) -> Result<Vec<String>, Error> {
         self.check_process()?;
-        Ok(self.0.bus.findings.unchecked())
-    }
-
-    pub(crate) fn device(&self) -> &Device {
-        self.0.group.device()
+        Ok(self.0.host.findings.unchecked())
     }
 
     #[inline]
     pub(crate) fn check_process(&self) -> Result<(), Error> {
-        self.0.bus.fork_guard.check().lift()
+        self.0.host.fork_guard.check().lift()
     }
 }

@@ -187,7 +187,9 @@ impl Classify for huygens_driver::Error {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Bus(error) => error.kind(),
-            Self::Exhausted { .. } | Self::WindowFull { .. } => ErrorKind::Exhausted,
+            Self::Exhausted { .. } | Self::ShareExhausted { .. } | Self::WindowFull { .. } => {
+                ErrorKind::Exhausted
+            }
             Self::InvalidArgument(_) | Self::TranslationUnavailable(_) => ErrorKind::InvalidInput,
             _ => ErrorKind::Device,
         }
@@ -206,8 +208,16 @@ impl Classify for OpenError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Bus(error) => error.kind(),
+            Self::Driver(error) => error.kind(),
             _ if self.is_about_the_device() => ErrorKind::Device,
             _ => ErrorKind::InvalidInput,
+        }
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::Driver(error) => error.limit(),
+            _ => None,
         }
     }
 }

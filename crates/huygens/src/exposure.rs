@@ -9,13 +9,11 @@ use huygens_bus::{Chore, InterruptTarget, lock, try_lock};
 use huygens_cassini::command::{ListCommand, SetStateCommand};
 use huygens_cassini::csr::list_engine::ENTRIES_PER_ENGINE;
 use huygens_cassini::{
-    BufferId, MatchId, PortalIndex, PortalList, PortalState, ProcessId, ReturnCode, TargetOpcode,
-    VirtualNetworkId,
+    BufferId, MatchId, PortalIndex, PortalList, PortalState, ReturnCode, TargetOpcode,
 };
-use huygens_driver::rings::{CommandRing, PushError, QueuePair};
-use huygens_driver::{
-    Device, EventQueueOptions, Portal, PortalBinding, PortalOptions, ResourceGroup,
-};
+use huygens_driver::rings::{CommandRing, PushError, QueuePair, RingKind};
+use huygens_driver::{EventQueueOptions, PortalOptions};
+use huygens_objects::{Nic, Portal, PortalBinding};
 use smallvec::{SmallVec, smallvec};
 
 use crate::agent::{Agent, Attachment, Subject};
@@ -37,7 +35,7 @@ pub(crate) struct RegionPortal {
     _bindings: [PortalBinding; 2],
     control: Mutex<Control>,
     portal: Portal,
-    device: Device,
+    nic: Arc<dyn Nic>,
 }
 
 #[derive(Debug)]
@@ -72,17 +70,13 @@ struct Entries {
 }
 
 impl RegionPortal {
-    pub(crate) fn open(
-        group: &ResourceGroup,
-        network: VirtualNetworkId,
-        process: ProcessId,
-    ) -> Result<Arc<Self>, Error> {
+    pub(crate) fn open(nic: &Arc<dyn Nic>) -> Result<Arc<Self>, Error> {
         let mut options = EventQueueOptions::with_blocks(3 * BLOCKS_FOR_ANSWERS);
         options.withheld_blocks = BLOCKS_FOR_ANSWERS;
-        let (event_queue, events) = group.create_event_queue(&options).lift()?;
-        let commands = group.create_target_queue(1, Some(&event_queue)).lift()?;
-        let portal = group.create_portal(Some(&event_queue), &PortalOptions::matching()).lift()?;
-        let bind = |index| portal.bind(network, process, index).lift();
+        let (event_queue, events) = nic.create_event_queue(&options).lift()?;
+        let commands = nic.create_command_queue(RingKind::Target, 1, Some(&event_queue)).lift()?;
+        let portal = nic.create_portal(&event_queue, &PortalOptions::matching()).lift()?;
+        let bind = |index| portal.bind(nic.process_id(), index).lift();
         let control = Control {
             queues: QueuePair::new(commands, events),
             free_buffers: Vec::new(),
@@ -93,7 +87,7 @@ impl RegionPortal {
             _bindings: [bind(WRITE_INDEX)?, bind(READ_INDEX)?],
             control: Mutex::new(control),
             portal,
-            device: group.device().clone(),
+            nic: Arc::clone(nic),
         });
         let enable = SetStateCommand::new()
             .with_ptlte_index(this.portal.id())
@@ -115,7 +109,7 @@ impl RegionPortal {
         counter: Option<Counter>,
     ) -> Result<Exposure, Error> {
         let RegionDescriptor { key, length, access, traits, .. } = *descriptor;
-        let mut control = self.device.bus().scheduler.lock(&self.control);
+        let mut control = self.nic.host().scheduler.lock(&self.control);
         if control.keys.contains(&key) {
             let message =
                 format_args!("another region has key {:#x}; close it, or choose another", key.0);
@@ -123,7 +117,7 @@ impl RegionPortal {
         }
         let buffer = control.take_buffer()?;
         let append = (self.command(TargetOpcode::APPEND, buffer))
-            .with_lac(placement.mapping.context().local_id())
+            .with_lac(placement.mapping.context())
             .with_start(placement.address())
             .with_length(length)
             .with_match_bits(descriptor.match_bits())
@@ -162,7 +156,7 @@ impl RegionPortal {
     }
 
     pub(crate) fn has_key(&self, key: RemoteKey) -> bool {
-        let mut control = self.device.bus().scheduler.lock(&self.control);
+        let mut control = self.nic.host().scheduler.lock(&self.control);
         control.discard_events();
         control.keys.contains(&key)
     }
@@ -181,10 +175,10 @@ impl RegionPortal {
         purpose: &str,
         push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
     ) -> Result<(), Error> {
-        let answer = control.queues.execute(&self.device, COMMAND_TIMEOUT, push);
+        let answer = control.queues.execute(&*self.nic, COMMAND_TIMEOUT, push);
         control.discard_events();
         // With no answer, an entry may be linked that we do not know of.
-        match answer.inspect_err(|_| self.device.stop_reuse()).lift()?.return_code() {
+        match answer.inspect_err(|_| self.nic.stop_reuse()).lift()?.return_code() {
             ReturnCode::OK => Ok(()),
             code => Err(Error::from_nic(
                 ErrorKind::Device,
@@ -239,9 +233,9 @@ impl Exposure {
     /// general one is appended again before it is unlinked, and no request finds a gap.
     pub(crate) fn count(&self, arrivals: Arrivals, counter: Counter) -> Result<(), Error> {
         let portal = &self.portal;
-        let bus = portal.device.bus();
-        bus.fork_guard.check().lift()?;
-        let mut entries = bus.scheduler.lock(&self.entries);
+        let host = portal.nic.host();
+        host.fork_guard.check().lift()?;
+        let mut entries = host.scheduler.lock(&self.entries);
         let entries = entries.as_mut().ok_or_else(|| {
             Error::invalid("the region has been revoked, so there is nothing to count")
         })?;
@@ -250,7 +244,7 @@ impl Exposure {
                 "the region has a counter for {arrivals:?} already; use that, or register the memory again"
             )));
         }
-        let mut control = bus.scheduler.lock(&portal.control);
+        let mut control = host.scheduler.lock(&portal.control);
         let first = control.take_buffer()?;
         let second = control.take_buffer().inspect_err(|_| control.free_buffers.push(first))?;
         let special = (entries.general.with_buffer_id(first))
@@ -280,21 +274,21 @@ impl Exposure {
     /// Once this returns, no request reaches the region, not even one that had already begun.
     pub(crate) fn revoke(&self) -> Result<(), Error> {
         let portal = &self.portal;
-        let bus = portal.device.bus();
-        bus.fork_guard.check().lift()?;
-        let mut entries = bus.scheduler.lock(&self.entries);
+        let host = portal.nic.host();
+        host.fork_guard.check().lift()?;
+        let mut entries = host.scheduler.lock(&self.entries);
         let Some(Entries { linked, retired, attachment, .. }) = entries.take() else {
             return Ok(());
         };
         let withdrawn = attachment.map_or(Ok(()), Attachment::withdraw);
-        let mut control = bus.scheduler.lock(&portal.control);
+        let mut control = host.scheduler.lock(&portal.control);
         for &buffer in &linked {
             let unlink = portal.command(TargetOpcode::UNLINK, buffer);
             portal.execute(&mut control, "close a region", |ring| ring.push_list(unlink))?;
         }
         for &buffer in linked.iter().chain(&retired) {
             let cancelled = portal.portal.cancel_arrivals(PortalList::PRIORITY, buffer);
-            cancelled.inspect_err(|_| portal.device.stop_reuse()).lift()?;
+            cancelled.inspect_err(|_| portal.nic.stop_reuse()).lift()?;
         }
         withdrawn?;
         control.free_buffers.extend(linked.into_iter().chain(retired));

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
 use huygens_bus::Memory;
-use huygens_driver::Mapping;
+use huygens_objects::Mapping;
 
 use crate::error::Lift;
 use crate::exposure::Exposure;

@@ -65,7 +65,7 @@ impl Domain {
     pub fn open_persistent(&self, path: impl AsRef<Path>) -> Result<PersistentMemory, Error> {
         self.check_process()?;
         let path = path.as_ref();
-        let medium = self.0.bus.persistence.open(path).map_err(cannot("open", path))?;
+        let medium = self.0.host.persistence.open(path).map_err(cannot("open", path))?;
         Ok(PersistentMemory::new(self, path, medium))
     }
 
@@ -89,7 +89,7 @@ impl Domain {
         start: &[u8],
     ) -> Result<PersistentMemory, Error> {
         self.check_process()?;
-        let medium = self.0.bus.persistence.create(path, bytes, start);
+        let medium = self.0.host.persistence.create(path, bytes, start);
         Ok(PersistentMemory::new(self, path, medium.map_err(cannot("create", path))?))
     }
 
@@ -130,7 +130,7 @@ impl PersistentMemory {
             path: path.into(),
             failure: OnceLock::new(),
             syncing: Mutex::new(()),
-            fork_guard: domain.0.bus.fork_guard.clone(),
+            fork_guard: domain.0.host.fork_guard.clone(),
         };
         Self { whole: Arc::new(whole), start: 0, virtual_address: memory.address(), memory }
     }

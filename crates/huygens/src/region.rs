@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use huygens_bus::{DmaAccess, VolatileSlice};
 use huygens_cassini::NicAddress;
-use huygens_driver::Mapping;
+use huygens_objects::Mapping;
 
 use crate::exposure::Exposure;
 use crate::registration::Placement;

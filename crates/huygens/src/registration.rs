@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use huygens_bus::{Caller, DmaAccess, Label, Memory, PAGE_BYTES, Platform, Signal};
-use huygens_driver::Mapping;
+use huygens_objects::Mapping;
 
 use crate::agent::Subject;
 use crate::control::Listing;
@@ -157,7 +157,7 @@ impl Domain {
     /// If the registration is not valid or its key is in use, or the host or the NIC has no room.
     #[track_caller]
     pub fn allocate(&self, bytes: usize, how: impl Into<Registration>) -> Result<Region, Error> {
-        self.make_region(self.device().allocate_memory(bytes).lift()?, &how.into())
+        self.make_region(self.0.nic.allocate_memory(bytes).lift()?, &how.into())
     }
 
     /// Makes a region that takes over `bytes`, and frees them with it. Whether an atomic on it
@@ -211,7 +211,7 @@ impl Domain {
         how.check()?;
         if memory.is_empty() {
             // Its address may lie in no page at all, and a mapping has at least one.
-            memory = self.device().allocate_memory(0).lift()?;
+            memory = self.0.nic.allocate_memory(0).lift()?;
         }
         let caller = Location::caller();
         memory.set_label(how.label(caller));
@@ -231,7 +231,9 @@ impl Domain {
     ) -> Result<Region, Error> {
         let (address, length) = (self.address(), placement.memory.len() as u64);
         let (key, base) = match how.mode {
-            Mode::Basic => (RemoteKey::unguessable(self.0.bus.scheduler.random()), virtual_address),
+            Mode::Basic => {
+                (RemoteKey::unguessable(self.0.host.scheduler.random()), virtual_address)
+            }
             Mode::Locatable => (self.draw_locatable_key(length), virtual_address),
             Mode::Scalable(key) => (key, 0),
         };
@@ -262,7 +264,7 @@ impl Domain {
 
     /// A large region has few enough random bits to meet another's key.
     fn draw_locatable_key(&self, length: u64) -> RemoteKey {
-        let draw = || LocatingKey::draw(self.0.bus.scheduler.random(), length);
+        let draw = || LocatingKey::draw(self.0.host.scheduler.random(), length);
         Some(draw()).filter(|&key| !self.0.portal.has_key(key)).unwrap_or_else(draw)
     }
 }

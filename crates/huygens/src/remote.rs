@@ -50,7 +50,7 @@ impl Domain {
         self.check_process()?;
         descriptor.check()?;
         let RegionDescriptor { address, base, length, access, traits, .. } = *descriptor;
-        self.0.bus.network.connect(address.node, &address.route).lift()?;
+        self.0.host.network.connect(address.node, &address.route).lift()?;
         let connected_by = self.0.address.incarnation;
         Ok(RemoteRegion {
             writes: address.destination(WRITE_INDEX),

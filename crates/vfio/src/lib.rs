@@ -3,16 +3,14 @@
 //! A backend supplies registers, DMA mapping and [`Triggers`]. [`assemble`] adds what all such
 //! backends share: interrupts as eventfds, real time, and a fabric that needs no help.
 
-mod clock;
 pub mod discovery;
-mod fabric;
 pub mod kernel;
 pub mod user;
 mod vectors;
 
 use std::sync::Arc;
 
-use huygens_bus::{Bar, Bus, BusError, ConfigSpace, Findings, ForkGuard, HostStorage, Iommu};
+use huygens_bus::{Bar, Bus, BusError, ConfigSpace, ForkGuard, Host, Iommu};
 pub use vectors::Triggers;
 
 /// Makes a bus of `function`, which is dropped with the last part of it.
@@ -24,15 +22,16 @@ pub fn assemble<Function: Bar + ConfigSpace + Iommu + Triggers + 'static>(
     fork_guard: ForkGuard,
 ) -> Result<Bus, BusError> {
     let function = Arc::new(function);
+    let Host { scheduler, network, findings, persistence, fork_guard } = Host::real(fork_guard)?;
     Ok(Bus {
         interrupts: Arc::new(vectors::Vectors::new(function.clone(), &fork_guard)?),
-        scheduler: Arc::new(clock::RealTime::new()?),
-        network: Arc::new(fabric::PhysicalFabric),
-        persistence: HostStorage::shared(&fork_guard),
         bar: function.clone(),
         config: function.clone(),
         iommu: function,
-        findings: Findings::default(),
+        scheduler,
+        network,
+        findings,
+        persistence,
         fork_guard,
     })
 }

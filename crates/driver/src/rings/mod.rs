@@ -17,7 +17,7 @@ pub use count::CountingEvent;
 pub use event_ring::EventRing;
 use huygens_bus::Bar;
 use huygens_cassini::bar::BarOffset;
-pub use queue_pair::QueuePair;
+pub use queue_pair::{QueuePair, Supervisor};
 
 /// The place in BAR 0 where a ring tells the NIC of its progress.
 #[derive(Clone, Debug)]

@@ -5,11 +5,41 @@
 
 use std::time::Duration;
 
+use huygens_bus::Scheduler;
 use huygens_cassini::EventType;
 use huygens_cassini::event::Event;
 
 use super::{CommandRing, EventRing, PushError};
 use crate::{Device, Error};
+
+/// What someone who waits for a NIC needs of it, whoever drives it.
+pub trait Supervisor {
+    /// How to wait.
+    fn scheduler(&self) -> &(dyn Scheduler + 'static);
+
+    /// Checks that the NIC is still there and sound.
+    ///
+    /// # Errors
+    /// In a forked child, or if it has gone, failed or been reset.
+    fn check(&self) -> Result<(), Error>;
+
+    /// The error for a caller that has waited in vain, with what the NIC has to say about it.
+    fn explain_timeout(&self, awaited: &'static str, waited: Duration) -> Error;
+}
+
+impl Supervisor for Device {
+    fn scheduler(&self) -> &(dyn Scheduler + 'static) {
+        &*self.bus().scheduler
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        Self::check(self)
+    }
+
+    fn explain_timeout(&self, awaited: &'static str, waited: Duration) -> Error {
+        Self::explain_timeout(self, awaited, waited)
+    }
+}
 
 /// A command ring, and the event ring on which its commands are answered.
 ///
@@ -103,14 +133,14 @@ impl QueuePair {
     /// If the command is refused, or no answer comes in time.
     pub fn execute(
         &mut self,
-        device: &Device,
+        device: &dyn Supervisor,
         timeout: Duration,
         push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
     ) -> Result<Event, Error> {
-        device.hardware.check_usable()?;
+        device.check()?;
         self.commands.failure().map_or(Ok(()), |code| Err(Error::CommandFailed(code)))?;
         self.submit(push)?;
-        let answer = device.bus().scheduler.poll_for(timeout, || {
+        let answer = device.scheduler().poll_for(timeout, || {
             while let Some(event) = self.take().transpose() {
                 if event.is_err() || self.outstanding == 0 {
                     return Some(event);

@@ -10,10 +10,9 @@ use huygens_cassini::event::{Event, TargetLongEvent};
 use huygens_cassini::{
     BufferId, EventType, MatchId, PortalList, PortalState, ReturnCode, TargetOpcode,
 };
-use huygens_driver::rings::{CommandRing, EventRing, PushError};
-use huygens_driver::{
-    Device, EventQueue, EventQueueOptions, Mapping, Portal, PortalBinding, PortalOptions,
-};
+use huygens_driver::rings::{CommandRing, EventRing, PushError, RingKind};
+use huygens_driver::{Device, EventQueueOptions, PortalOptions};
+use huygens_objects::{EventQueue, Mapping, Portal, PortalBinding};
 
 use super::message::{MAX_REQUEST_BYTES, Message};
 use super::{CHAIN_INDEX, MESSAGE_INDEX};
@@ -63,18 +62,19 @@ struct Shelf {
 impl Inbox {
     /// Both portals are still to be [enabled](Self::enabling_commands).
     pub(super) fn open(domain: &Domain) -> Result<(Self, EventQueue), Error> {
-        let (shared, group) = (&domain.0, &domain.0.group);
+        let nic = &domain.0.nic;
         let mut options = EventQueueOptions::with_blocks(EVENT_BLOCKS);
         options.withheld_blocks = BLOCKS_FOR_ANSWERS;
-        let (event_queue, events) = group.create_event_queue(&options).lift()?;
-        let mut commands = group.create_target_queue(4 * BUFFERS, Some(&event_queue)).lift()?;
-        let memory = domain.device().allocate_memory(BUFFERS * BUFFER_BYTES).lift()?;
-        let mapping = shared.context.map(memory, DmaAccess::ReadWrite).lift()?;
+        let (event_queue, events) = nic.create_event_queue(&options).lift()?;
+        let mut commands =
+            nic.create_command_queue(RingKind::Target, 4 * BUFFERS, Some(&event_queue)).lift()?;
+        let memory = nic.allocate_memory(BUFFERS * BUFFER_BYTES).lift()?;
+        let mapping = nic.map(memory, DmaAccess::ReadWrite).lift()?;
         let mut options = PortalOptions::matching();
         options.has_long_events = true;
         let open_portal = |index| {
-            let portal = group.create_portal(Some(&event_queue), &options).lift()?;
-            let binding = portal.bind(shared.network, shared.address.process, index).lift()?;
+            let portal = nic.create_portal(&event_queue, &options).lift()?;
+            let binding = portal.bind(nic.process_id(), index).lift()?;
             Ok::<_, Error>((portal, binding))
         };
         let ((chain_portal, first), (portal, second)) =
@@ -148,7 +148,7 @@ impl Shelf {
             .with_ptlte_index(self.portal.id())
             .with_ptl_list(PortalList::PRIORITY)
             .with_buffer_id(BufferId::wrapping(buffer + 1))
-            .with_lac(self.mapping.context().local_id())
+            .with_lac(self.mapping.context())
             .with_start(self.mapping.address().offset((buffer * BUFFER_BYTES) as u64))
             .with_length(BUFFER_BYTES as u64)
             .with_match_id(MatchId::ANY)

@@ -27,8 +27,9 @@ use huygens_cassini::command::{DmaCommand, ListCommand};
 use huygens_cassini::{
     BufferId, DmaOpcode, MatchId, PortalIndex, PortalList, ReturnCode, TargetOpcode,
 };
+use huygens_driver::Device;
 use huygens_driver::rings::{CommandRing, PushError};
-use huygens_driver::{Device, EventQueue, Mapping, Portal};
+use huygens_objects::{EventQueue, Mapping, Nic, Portal};
 use inbox::{Arrival, Inbox};
 pub(crate) use mailbox::Mailbox;
 use message::{Failure, Message, Reason, Status};
@@ -53,7 +54,7 @@ pub(crate) struct Agent {
     inbox: Mutex<Inbox>,
     directory: Mutex<Directory>,
     outbox: Arc<Outbox>,
-    device: Device,
+    nic: Arc<dyn Nic>,
 }
 
 #[derive(Debug, Default)]
@@ -78,7 +79,7 @@ impl Domain {
     /// Its agent, which is started if need be.
     pub(crate) fn agent(&self) -> Result<Arc<Agent>, Error> {
         self.check_process()?;
-        let mut agent = self.0.bus.scheduler.lock(&self.0.agent);
+        let mut agent = self.0.host.scheduler.lock(&self.0.agent);
         match &*agent {
             Some(agent) => Ok(Arc::clone(agent)),
             None => Ok(Arc::clone(agent.insert(self.with_room(|| Agent::start(self))?))),
@@ -90,7 +91,7 @@ impl Domain {
 pub(crate) fn message_command(own: &Address, bounce: &Mapping, events: &EventQueue) -> DmaCommand {
     DmaCommand::new()
         .with_opcode(DmaOpcode::PUT)
-        .with_lac(bounce.context().local_id())
+        .with_lac(bounce.context())
         .with_initiator(MatchId::new(own.node, own.process, Device::PROCESS_BITS))
         .with_eq(events.id())
         .with_event_send_disable(true)
@@ -106,7 +107,7 @@ impl Agent {
             inbox: Mutex::new(inbox),
             directory: Mutex::default(),
             outbox: Outbox::open(domain)?,
-            device: domain.device().clone(),
+            nic: Arc::clone(&domain.0.nic),
         });
         let chore = Arc::downgrade(&this);
         event_queue.set_interrupt(InterruptTarget::Run(chore)).lift()?;
@@ -124,7 +125,7 @@ impl Agent {
     ) -> Result<Attachment, Error> {
         self.link(append)?;
         let (buffer, match_bits) = (append.buffer_id(), append.match_bits());
-        let runner = Runner::new(subject, Arc::clone(&self.outbox), self.device.bus());
+        let runner = Runner::new(subject, Arc::clone(&self.outbox), self.nic.host());
         lock(&self.directory).regions.insert(match_bits, runner);
         Ok(Attachment { agent: Arc::clone(self), buffer, retired: None, match_bits })
     }
@@ -148,13 +149,13 @@ impl Agent {
 
     /// Starts a session, whose replies go to the mailbox until it is [ended](Self::end_session).
     pub(crate) fn start_session(&self) -> (u64, Arc<Mailbox>) {
-        let (session, mailbox) = (self.device.bus().scheduler.random(), Arc::default());
+        let (session, mailbox) = (self.nic.host().scheduler.random(), Arc::default());
         lock(&self.directory).mailboxes.insert(session, Arc::clone(&mailbox));
         (session, mailbox)
     }
 
     pub(crate) fn end_session(&self, session: u64) {
-        if !self.device.bus().fork_guard.is_inherited() {
+        if !self.nic.host().fork_guard.is_inherited() {
             lock(&self.directory).mailboxes.remove(&session);
         }
     }
@@ -164,7 +165,7 @@ impl Agent {
         purpose: &str,
         push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
     ) -> Result<(), Error> {
-        let scheduler = &self.device.bus().scheduler;
+        let scheduler = &self.nic.host().scheduler;
         let _commanding = scheduler.lock(&self.commanding);
         lock(&self.inbox).command(push)?;
         let answer = scheduler.poll_for(COMMAND_TIMEOUT, || {
@@ -179,8 +180,8 @@ impl Agent {
             }
             None => {
                 // An entry may be linked that we do not know of.
-                self.device.stop_reuse();
-                Err(self.device.explain_timeout("the answer to a command", COMMAND_TIMEOUT)).lift()
+                self.nic.stop_reuse();
+                Err(self.nic.explain_timeout("the answer to a command", COMMAND_TIMEOUT)).lift()
             }
         }
     }
@@ -221,7 +222,7 @@ impl Attachment {
         self.agent.link(append)?;
         let old = std::mem::replace(&mut self.buffer, append.buffer_id());
         self.retired = Some(old);
-        self.agent.unlink(old).inspect_err(|_| self.agent.device.stop_reuse())
+        self.agent.unlink(old).inspect_err(|_| self.agent.nic.stop_reuse())
     }
 
     /// Once this returns, neither a chain's write nor any of its steps reaches the region.
@@ -234,6 +235,6 @@ impl Attachment {
         agent.unlink(buffer)?;
         let cancel = |buffer| agent.chain_portal.cancel_arrivals(PortalList::PRIORITY, buffer);
         let cancelled = retired.into_iter().chain([buffer]).try_for_each(cancel);
-        cancelled.inspect_err(|_| agent.device.stop_reuse()).lift()
+        cancelled.inspect_err(|_| agent.nic.stop_reuse()).lift()
     }
 }

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 use huygens_bus::{Chore, DmaAccess, InterruptTarget, Network, lock};
 use huygens_cassini::command::DmaCommand;
 use huygens_cassini::{Destination, EventType, ReturnCode};
-use huygens_driver::rings::QueuePair;
-use huygens_driver::{EventQueueOptions, Mapping};
+use huygens_driver::EventQueueOptions;
+use huygens_driver::rings::{QueuePair, RingKind};
+use huygens_objects::Mapping;
 
 use super::message::{MAX_REPLY_BYTES, Reply, Request, Status};
 use super::{MESSAGE_INDEX, message_command};
@@ -44,12 +45,12 @@ impl Outbox {
         let shared = &domain.0;
         let options =
             EventQueueOptions::with_blocks((SLOTS + 1) * QueuePair::BLOCKS_PER_SUBMISSION);
-        let (event_queue, events) = shared.group.create_event_queue(&options).lift()?;
+        let (event_queue, events) = shared.nic.create_event_queue(&options).lift()?;
         let commands =
-            shared.group.create_transmit_queue(2 * SLOTS, &shared.profile, Some(&event_queue));
+            shared.nic.create_command_queue(RingKind::Transmit, 2 * SLOTS, Some(&event_queue));
         let queues = QueuePair::new(commands.lift()?, events);
-        let bounce = domain.device().allocate_memory(SLOTS * MAX_REPLY_BYTES).lift()?;
-        let bounce = shared.context.map(bounce, DmaAccess::Read).lift()?;
+        let bounce = shared.nic.allocate_memory(SLOTS * MAX_REPLY_BYTES).lift()?;
+        let bounce = shared.nic.map(bounce, DmaAccess::Read).lift()?;
         let state = State {
             queues,
             template: message_command(&shared.address, &bounce, &event_queue),
@@ -60,7 +61,7 @@ impl Outbox {
             is_armed: true,
         };
         let this =
-            Arc::new(Self { state: Mutex::new(state), network: Arc::clone(&shared.bus.network) });
+            Arc::new(Self { state: Mutex::new(state), network: Arc::clone(&shared.host.network) });
         let chore = Arc::downgrade(&this);
         event_queue.set_interrupt(InterruptTarget::Run(chore)).lift()?;
         Ok(this)

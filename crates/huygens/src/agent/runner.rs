@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use huygens_bus::{Bus, Job, Scheduler, Worker, lock};
+use huygens_bus::{Host, Job, Scheduler, Worker, lock};
 
 use super::ledger::{Ledger, Verdict};
 use super::message::{Failure, Outcome, Reason, Request, Status};
@@ -48,12 +48,12 @@ struct Books {
 }
 
 impl Runner {
-    pub(super) fn new(subject: Subject, outbox: Arc<Outbox>, bus: &Bus) -> Self {
+    pub(super) fn new(subject: Subject, outbox: Arc<Outbox>, host: &Host) -> Self {
         let (desk, books) = Default::default();
-        let scheduler = Arc::clone(&bus.scheduler);
+        let scheduler = Arc::clone(&host.scheduler);
         let queue = Arc::new(Queue { subject, desk, books, outbox, scheduler });
         let job = Arc::downgrade(&queue);
-        Self { worker: bus.persistence.worker(job), queue }
+        Self { worker: host.persistence.worker(job), queue }
     }
 
     pub(super) fn note_write(&self, tag: u64) {

@@ -72,7 +72,7 @@ impl Engine {
             })
         };
         let patience = 6 * domain.0.peer_timeout + Duration::from_secs(30);
-        let lease = match domain.0.bus.scheduler.poll_for(patience, share_or_lease) {
+        let lease = match domain.0.host.scheduler.poll_for(patience, share_or_lease) {
             Some(ControlFlow::Break(engine)) => return Ok(engine),
             Some(ControlFlow::Continue(lease)) => lease,
             None => {
@@ -89,7 +89,7 @@ impl Engine {
     }
 
     pub(super) fn now(&self) -> Timestamp {
-        self.domain.0.bus.scheduler.now()
+        self.domain.0.host.scheduler.now()
     }
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
@@ -99,7 +99,7 @@ impl Engine {
 
     /// Sleeps until `group` may have a completion, or at the latest until `deadline`.
     pub(super) fn sleep(&self, group: GroupName, deadline: Timestamp) -> Result<(), Error> {
-        let (scheduler, mut state, now) = (&self.domain.0.bus.scheduler, self.lock()?, self.now());
+        let (scheduler, mut state, now) = (&self.domain.0.host.scheduler, self.lock()?, self.now());
         if let Some(signal) = state.sleeper.clone() {
             drop(state);
             scheduler.sleep(&signal, deadline.min(now + NAP));

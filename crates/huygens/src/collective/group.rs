@@ -266,7 +266,7 @@ impl Group {
         timeout: Duration,
         mut attempt: impl FnMut(&mut Self) -> Option<T>,
     ) -> Result<Option<T>, Error> {
-        let scheduler = Arc::clone(&self.engine.domain.0.bus.scheduler);
+        let scheduler = Arc::clone(&self.engine.domain.0.host.scheduler);
         let (deadline, polling) = (scheduler.now() + timeout, timeout.min(POLL_BEFORE_SLEEPING));
         loop {
             let look = || self.collect().map(|()| attempt(self)).transpose();

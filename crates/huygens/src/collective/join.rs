@@ -133,7 +133,7 @@ impl Domain {
         let rank = members.rank_of(&self.address()).ok_or_else(|| {
             Error::invalid("this domain is not among the group's members; join from one that is")
         })?;
-        let network = &self.0.bus.network;
+        let network = &self.0.host.network;
         members.addresses().iter().try_for_each(|it| network.connect(it.node, &it.route)).lift()?;
         let words = [members.digest, options.tag, self.count_join(members.digest, options.tag)];
         let name = GroupName(digest(words.map(u64::to_le_bytes).as_flattened()));

@@ -38,7 +38,7 @@ impl Domain {
             Some(it) => kind.reduces() && it.applies_to(element),
             None => kind.is_collective() && !kind.reduces(),
         };
-        let has_switch = self.0.bus.network.manager().is_some();
+        let has_switch = self.0.host.network.manager().is_some();
         match request::switch_opcode(kind, reduction, element) {
             _ if !is_sound => Support::Absent,
             Some(_) if has_switch => Support::Native,

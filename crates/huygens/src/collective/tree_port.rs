@@ -13,10 +13,9 @@ use huygens_cassini::{
     BufferId, Destination, EventType, MatchId, MulticastAddress, PortalIndex, PortalList,
     PortalState, ReturnCode, TargetOpcode,
 };
-use huygens_driver::rings::{CommandRing, QueuePair};
-use huygens_driver::{
-    EventQueue, EventQueueOptions, Mapping, Portal, PortalBinding, PortalOptions,
-};
+use huygens_driver::rings::{CommandRing, QueuePair, RingKind};
+use huygens_driver::{EventQueueOptions, PortalOptions};
+use huygens_objects::{EventQueue, Mapping, Portal, PortalBinding};
 
 use crate::endpoint::POLL_BEFORE_SLEEPING;
 use crate::error::Lift;
@@ -63,29 +62,31 @@ struct Graft {
 
 impl TreePort {
     pub(super) fn open(domain: &Domain, tree: Tree) -> Result<Self, Error> {
-        let (shared, group) = (&domain.0, &domain.0.group);
+        let (shared, nic) = (&domain.0, &domain.0.nic);
         let packets = (tree.leaves.len() * tree.reductions)
             .clamp(*PACKETS_PER_BUFFER.start(), *PACKETS_PER_BUFFER.end());
-        let manager = shared.bus.network.manager().ok_or_else(|| {
+        let manager = shared.host.network.manager().ok_or_else(|| {
             Error::new(ErrorKind::Exhausted, "this device has no switch that it can ask for a tree")
         })?;
         let graft = Graft { address: manager.graft(tree).lift()?, domain: domain.clone() };
         let mut options = EventQueueOptions::with_blocks(BUFFERS * packets + BLOCKS_FOR_ANSWERS);
         options.withheld_blocks = BLOCKS_FOR_ANSWERS;
-        let (event_queue, events) = group.create_event_queue(&options).lift()?;
+        let (event_queue, events) = nic.create_event_queue(&options).lift()?;
         let slots = (REDUCTIONS_PER_TREE + 1) * SLOTS_PER_PACKET;
-        let commands = group.create_transmit_queue(slots, &shared.profile, Some(&event_queue));
+        let commands = nic.create_command_queue(RingKind::Transmit, slots, Some(&event_queue));
         let mut options = PortalOptions::default();
         (options.checks_space, options.packs_restricted) = (true, true);
         options.has_long_events = true;
-        let portal = group.create_portal(Some(&event_queue), &options).lift()?;
-        let memory = domain.device().allocate_memory(BUFFERS * packets * PACKET_BYTES).lift()?;
+        let portal = nic.create_portal(&event_queue, &options).lift()?;
+        let memory = nic.allocate_memory(BUFFERS * packets * PACKET_BYTES).lift()?;
         let mut this = Self {
-            _binding: portal.bind_tree(shared.network, graft.address, PortalIndex::ZERO).lift()?,
+            _binding: portal.bind_tree(graft.address, PortalIndex::ZERO).lift()?,
             queues: QueuePair::new(commands.lift()?, events),
-            target_commands: group.create_target_queue(2 * BUFFERS, Some(&event_queue)).lift()?,
+            target_commands: nic
+                .create_command_queue(RingKind::Target, 2 * BUFFERS, Some(&event_queue))
+                .lift()?,
             portal,
-            buffers: shared.context.map(memory, DmaAccess::ReadWrite).lift()?,
+            buffers: nic.map(memory, DmaAccess::ReadWrite).lift()?,
             buffer_bytes: packets * PACKET_BYTES,
             taken: [0; BUFFERS],
             event_queue,
@@ -105,13 +106,13 @@ impl TreePort {
         self.target_commands.launch();
         let domain = &self.graft.domain;
         let timeout = domain.0.peer_timeout.max(Duration::from_secs(10));
-        match domain.0.bus.scheduler.poll_for(timeout, || self.queues.take().transpose()) {
+        match domain.0.host.scheduler.poll_for(timeout, || self.queues.take().transpose()) {
             Some(Ok(Event::TargetLong(event))) if event.return_code() == ReturnCode::OK => Ok(()),
             Some(answer) => Err(Error::new(
                 ErrorKind::Device,
                 format_args!("the NIC would not enable a tree's portal: {:?}", answer.lift()?),
             )),
-            None => Err(domain.device().explain_timeout("a portal to be enabled", timeout)).lift(),
+            None => Err(domain.0.nic.explain_timeout("a portal to be enabled", timeout)).lift(),
         }
     }
 
@@ -122,7 +123,7 @@ impl TreePort {
             .with_ptlte_index(self.portal.id())
             .with_ptl_list(PortalList::PRIORITY)
             .with_buffer_id(BufferId::wrapping(buffer + 1))
-            .with_lac(self.buffers.context().local_id())
+            .with_lac(self.buffers.context())
             .with_start(self.buffers.address().offset((buffer * self.buffer_bytes) as u64))
             .with_length(self.buffer_bytes as u64)
             .with_match_id(MatchId::ANY)
@@ -214,7 +215,7 @@ impl TreePort {
 impl Drop for TreePort {
     fn drop(&mut self) {
         let domain = self.graft.domain.clone();
-        let (scheduler, mut signal) = (&domain.0.bus.scheduler, None);
+        let (scheduler, mut signal) = (&domain.0.host.scheduler, None);
         let deadline = scheduler.now() + 2 * domain.0.peer_timeout;
         while domain.check_process().is_ok() && scheduler.now() < deadline {
             let is_answered = || {
@@ -237,7 +238,7 @@ impl Drop for TreePort {
 
 impl Drop for Graft {
     fn drop(&mut self) {
-        if let Some(manager) = self.domain.0.bus.network.manager() {
+        if let Some(manager) = self.domain.0.host.network.manager() {
             manager.prune(self.address);
         }
     }

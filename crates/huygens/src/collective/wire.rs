@@ -156,7 +156,7 @@ impl Wire {
 
     /// A device that has gone, or was reset, ends nothing and does not interrupt to say so.
     pub(super) fn check_device(&self) -> Result<(), Error> {
-        self.endpoint.domain().device().check().lift()
+        self.endpoint.domain().0.nic.check().lift()
     }
 
     pub(super) fn take(&mut self) -> Result<Option<Report>, Error> {

@@ -71,7 +71,7 @@ impl Process {
         }
         let mut cut = PowerCut { files: Vec::new(), failure: None };
         for (index, domain) in domains.iter().enumerate() {
-            match domain.0.bus.persistence.cut_power() {
+            match domain.0.host.persistence.cut_power() {
                 Ok(files) => cut.files.extend(files.iter().map(|it| it.display().to_string())),
                 Err(refusal) if index == 0 && refusal.kind() == io::ErrorKind::Unsupported => {
                     return Err(refusal);

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use huygens_bus::lock;
 use huygens_cassini::csr::telemetry;
-use huygens_driver::Device;
+use huygens_objects::Nic;
 use serde_json::{Map, Value, json};
 
 use crate::Error;
@@ -20,16 +20,16 @@ const FORMAT: u64 = 1;
 /// Adds a line to the file when it is dropped or the process exits, whichever is first.
 #[derive(Debug)]
 pub(crate) struct TelemetryRecord {
-    device: Device,
+    nic: Arc<dyn Nic>,
     file: Mutex<Option<File>>,
 }
 
 impl TelemetryRecord {
-    pub(crate) fn open(path: &Path, device: &Device) -> Result<Arc<Self>, Error> {
+    pub(crate) fn open(path: &Path, nic: &Arc<dyn Nic>) -> Result<Arc<Self>, Error> {
         let file = File::options().append(true).create(true).open(path).map_err(|cause| {
             Error::invalid(format_args!("{VARIABLE}: cannot write {}: {cause}", path.display()))
         })?;
-        let record = Arc::new(Self { device: device.clone(), file: Mutex::new(Some(file)) });
+        let record = Arc::new(Self { nic: Arc::clone(nic), file: Mutex::new(Some(file)) });
         let weak = Arc::downgrade(&record);
         exit::enrol(weak);
         Ok(record)
@@ -38,10 +38,10 @@ impl TelemetryRecord {
     /// `None` in a forked child, and once the device has gone.
     fn line(&self) -> Option<String> {
         let read = |counter: &telemetry::Counter| {
-            Some((counter.name.to_owned(), Value::from(self.device.counter(*counter).ok()?)))
+            Some((counter.name.to_owned(), Value::from(self.nic.counter(*counter).ok()?)))
         };
         let counters: Map<_, _> = telemetry::ALL.iter().map(read).collect::<Option<_>>()?;
-        let (process, node) = (process::id(), self.device.node_id().to_string());
+        let (process, node) = (process::id(), self.nic.node_id().to_string());
         let line =
             json!({ "format": FORMAT, "process": process, "node": node, "counters": counters });
         Some(format!("{line}\n"))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use huygens_cassini::event::InitiatorShortEvent;
 use huygens_cassini::{AtomicType, EventType, NodeId, ReturnCode};
-use huygens_driver::Mapping;
+use huygens_objects::Mapping;
 
 use super::Endpoint;
 use crate::agent::message::Reason;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use huygens_bus::{DmaAccess, Signal, Timestamp, Worker};
 use huygens_cassini::ReturnCode;
-use huygens_driver::Mapping;
+use huygens_objects::Mapping;
 use smallvec::SmallVec;
 
 use super::completion::{Returned, Summary};
@@ -77,8 +77,8 @@ impl Conversations {
     pub(super) fn start(endpoint: &Endpoint) -> Result<Self, Error> {
         let domain = &endpoint.domain;
         let agent = domain.agent()?;
-        let bounce = domain.device().allocate_memory(endpoint.slots.len() * MAX_REQUEST_BYTES);
-        let bounce = domain.0.context.map(bounce.lift()?, DmaAccess::Read).lift()?;
+        let bounce = domain.0.nic.allocate_memory(endpoint.slots.len() * MAX_REQUEST_BYTES);
+        let bounce = domain.0.nic.map(bounce.lift()?, DmaAccess::Read).lift()?;
         let (session, mailbox) = agent.start_session();
         let alarm = Arc::downgrade(&mailbox);
         Ok(Self {
@@ -89,7 +89,7 @@ impl Conversations {
             bounce,
             encoded: Vec::with_capacity(MAX_REQUEST_BYTES),
             replies: Vec::new(),
-            alarm: domain.0.bus.persistence.worker(alarm),
+            alarm: domain.0.host.persistence.worker(alarm),
             mailbox,
             agent,
         })
@@ -244,7 +244,7 @@ impl Endpoint {
     }
 
     fn clock(&self) -> Clock {
-        Clock { now: self.domain.0.bus.scheduler.now(), peer_timeout: self.domain.0.peer_timeout }
+        Clock { now: self.domain.0.host.scheduler.now(), peer_timeout: self.domain.0.peer_timeout }
     }
 
     /// Sends the request of a chain whose writes have just been launched.

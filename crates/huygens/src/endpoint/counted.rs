@@ -1,6 +1,7 @@
 //! Operations that a counter counts, or sets off.
 
 use huygens_cassini::command::{CountingEventCommand, TriggeredDma};
+use huygens_driver::rings::RingKind;
 
 use super::post::{Prepared, with_atomic};
 use super::{Endpoint, OperationId};
@@ -75,15 +76,13 @@ impl Endpoint {
     }
 
     fn launch_triggered(&mut self, prepared: &Prepared, trigger: &Trigger) -> Result<(), Error> {
-        let shared = &self.domain.0;
         let ring = match &mut self.triggered {
             Some(ring) => ring,
             none => none.insert(Box::new(
-                shared
-                    .group
-                    .create_triggered_queue(
+                (self.domain.0.nic)
+                    .create_command_queue(
+                        RingKind::Triggered,
                         TRIGGERED_SLOTS,
-                        &shared.profile,
                         Some(&self.event_queue),
                     )
                     .lift()?,

@@ -17,8 +17,9 @@ use completion::Pending;
 pub use completion::{Completion, OperationId};
 use conversation::Conversations;
 use huygens_bus::{DmaAccess, Signal};
-use huygens_driver::rings::{CommandRing, QueuePair};
-use huygens_driver::{EventQueue, EventQueueOptions, Mapping};
+use huygens_driver::EventQueueOptions;
+use huygens_driver::rings::{CommandRing, QueuePair, RingKind};
+use huygens_objects::{EventQueue, Mapping};
 use layer::Layer;
 use post::Prepared;
 use sync::Unsynced;
@@ -99,22 +100,26 @@ impl Domain {
     }
 
     fn make_endpoint(&self, depth: usize, reporter: Option<Reporter>) -> Result<Endpoint, Error> {
-        let (group, profile) = (&self.0.group, &self.0.profile);
+        let nic = &self.0.nic;
         // One block's worth more for each operation lets acknowledgements be batched.
         let options =
             EventQueueOptions::with_blocks(depth * (QueuePair::BLOCKS_PER_SUBMISSION + 1));
-        let (event_queue, events) = group.create_event_queue(&options).lift()?;
-        let commands = group
-            .create_transmit_queue((depth + 1) * SLOTS_PER_OPERATION, profile, Some(&event_queue))
+        let (event_queue, events) = nic.create_event_queue(&options).lift()?;
+        let commands = nic
+            .create_command_queue(
+                RingKind::Transmit,
+                (depth + 1) * SLOTS_PER_OPERATION,
+                Some(&event_queue),
+            )
             .lift()?;
-        let bounce = self.device().allocate_memory(depth * Endpoint::MAX_INJECT_BYTES).lift()?;
+        let bounce = nic.allocate_memory(depth * Endpoint::MAX_INJECT_BYTES).lift()?;
         Ok(Endpoint {
             queues: QueuePair::new(commands, events),
             triggered: None,
             event_queue,
             slots: std::iter::repeat_with(|| None).take(depth).collect(),
             free_slots: (0..depth as u16).rev().collect(),
-            bounce: self.0.context.map(bounce, DmaAccess::ReadWrite).lift()?,
+            bounce: nic.map(bounce, DmaAccess::ReadWrite).lift()?,
             ready: VecDeque::with_capacity(depth),
             conversations: None,
             staged_writes: Vec::new(),
@@ -167,7 +172,7 @@ impl Endpoint {
             return Ok(Some(completion));
         }
         self.note_empty_poll()?;
-        self.domain.0.bus.scheduler.poll();
+        self.domain.0.host.scheduler.poll();
         self.take_from_nic()
     }
 
@@ -204,7 +209,7 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.in_flight() > 0
-            && !self.domain.0.bus.fork_guard.is_inherited()
+            && !self.domain.0.host.fork_guard.is_inherited()
             && let Err(error) = self.discard_triggered().and_then(|()| self.wait_until_idle())
         {
             tracing::warn!("dropping an endpoint with operations under way: {error}");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use huygens_bus::VolatileSlice;
 use huygens_cassini::command::{DmaAtomicCommand, DmaCommand};
 use huygens_cassini::{DmaOpcode, Layout, NicAddress};
-use huygens_driver::Mapping;
+use huygens_objects::Mapping;
 
 use super::completion::{FETCHED_OFFSET, Pending, Summary};
 use super::{Endpoint, OperationId};
@@ -54,7 +54,7 @@ impl Endpoint {
         };
         if is_full(self) {
             // Quiet operations free their slots with no help from the caller.
-            self.domain.0.bus.scheduler.poll();
+            self.domain.0.host.scheduler.poll();
             self.collect()?;
             if is_full(self) {
                 return Err(Error::QUEUE_FULL);
@@ -260,7 +260,7 @@ impl Endpoint {
             .with_index_ext(destination.index_extension)
             .with_match_bits(region.match_bits)
             .with_remote_offset(operation.place.offset)
-            .with_lac(self.bounce.context().local_id())
+            .with_lac(local.region.map_or(&self.bounce, |mapping| mapping).context())
             .with_local_addr(local.address)
             .with_request_len(local.length as u32)
             .with_flush(verb.flushes() || operation.level >= Level::Delivery && verb != Verb::Get)

@@ -59,8 +59,8 @@ impl Endpoint {
         self.collect()?;
         let may_sleep = self.ready.is_empty() && self.arm()?;
         if may_sleep {
-            self.domain.device().check().lift()?;
-            let scheduler = &self.domain.0.bus.scheduler;
+            self.domain.0.nic.check().lift()?;
+            let scheduler = &self.domain.0.host.scheduler;
             self.conversations.as_ref().map_or(Ok(()), |it| it.set_alarm(scheduler.now()))?;
             scheduler.hand_over();
         }
@@ -101,7 +101,7 @@ impl Endpoint {
     pub(super) fn note_empty_poll(&mut self) -> Result<(), Error> {
         self.empty_polls = self.empty_polls.wrapping_add(1);
         let is_due = self.empty_polls.is_multiple_of(EMPTY_POLLS_PER_CHECK);
-        if is_due { self.domain.device().check().lift() } else { Ok(()) }
+        if is_due { self.domain.0.nic.check().lift() } else { Ok(()) }
     }
 
     /// An armed queue would cost a system call after every acknowledgement.
@@ -133,7 +133,7 @@ impl Endpoint {
             }
             if self.in_flight() >= before {
                 let explanation =
-                    self.domain.device().explain_timeout("an operation to complete", timeout);
+                    self.domain.0.nic.explain_timeout("an operation to complete", timeout);
                 return Err(Error::new(ErrorKind::TimedOut, explanation));
             }
         }
@@ -146,7 +146,7 @@ impl Endpoint {
         mut attempt: impl FnMut(&mut Self) -> Result<Option<T>, Error>,
     ) -> Result<Option<T>, Error> {
         self.domain.check_process()?;
-        let scheduler = Arc::clone(&self.domain.0.bus.scheduler);
+        let scheduler = Arc::clone(&self.domain.0.host.scheduler);
         let polling = if self.has_open_chains() { POLL_FOR_AN_AGENT } else { POLL_BEFORE_SLEEPING };
         let polling = timeout.min(polling);
         let mut deadline = None;
@@ -154,7 +154,7 @@ impl Endpoint {
             if let Some(outcome) = scheduler.poll_for(polling, || attempt(self).transpose()) {
                 return outcome.map(Some);
             }
-            self.domain.device().check().lift()?;
+            self.domain.0.nic.check().lift()?;
             let now = scheduler.now();
             let deadline = *deadline.get_or_insert(now + timeout.saturating_sub(polling));
             if now >= deadline {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use huygens_bus::Bus;
+use huygens_bus::Host;
 use huygens_cassini::NodeId;
 
 use super::check::Check;
@@ -73,18 +73,18 @@ impl HookSettings {
     }
 
     /// The built-in hooks come last, so that they see only what the caller's have allowed.
-    pub(crate) fn build(&self, bus: &Bus, node: NodeId) -> Result<Option<Arc<Hooks>>, Error> {
+    pub(crate) fn build(&self, host: &Host, node: NodeId) -> Result<Option<Arc<Hooks>>, Error> {
         let (mut stack, mut stats) = (self.own.clone(), None);
         for hook in &self.builtin {
             stack.push(match hook {
-                BuiltinHook::Stats => self.enrol(Arc::clone(stats.insert(Stats::new(bus, node)))),
+                BuiltinHook::Stats => self.enrol(Arc::clone(stats.insert(Stats::new(host, node)))),
                 BuiltinHook::Trace(path) => {
-                    self.enrol(Trace::open(path, bus, node, self.belongs_to_process)?)
+                    self.enrol(Trace::open(path, host, node, self.belongs_to_process)?)
                 }
-                BuiltinHook::Check => Arc::new(Check::new(bus.findings.clone())),
+                BuiltinHook::Check => Arc::new(Check::new(host.findings.clone())),
             });
         }
-        let (queues_made, clock) = (AtomicU32::new(0), Arc::clone(&bus.scheduler));
+        let (queues_made, clock) = (AtomicU32::new(0), Arc::clone(&host.scheduler));
         Ok((!stack.is_empty()).then(|| Arc::new(Hooks { stack, stats, queues_made, node, clock })))
     }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use huygens_bus::{Bus, ForkGuard, lock};
+use huygens_bus::{ForkGuard, Host, lock};
 use huygens_cassini::NodeId;
 
 use super::exit::Finish;
@@ -56,9 +56,9 @@ struct Tally {
 }
 
 impl Stats {
-    pub(super) fn new(bus: &Bus, node: NodeId) -> Arc<Self> {
+    pub(super) fn new(host: &Host, node: NodeId) -> Arc<Self> {
         let (tallies, has_printed) = Default::default();
-        Arc::new(Self { tallies, has_printed, node, fork_guard: bus.fork_guard.clone() })
+        Arc::new(Self { tallies, has_printed, node, fork_guard: host.fork_guard.clone() })
     }
 
     pub(super) fn summarise(&self) -> Vec<OperationStatistics> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use huygens_bus::{Bus, ForkGuard, Milestone, Observer, Scheduler, lock};
+use huygens_bus::{ForkGuard, Host, Milestone, Observer, Scheduler, lock};
 use huygens_cassini::NodeId;
 use nix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
@@ -23,11 +23,11 @@ const FIRST_THREAD: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Trace {
-    /// Taken under a simulated NIC's lock, so the bus is not used while it is held.
+    /// Taken under a simulated NIC's lock, so the host is not used while it is held.
     state: Mutex<State>,
     file: TraceFile,
     node: NodeId,
-    /// Weak, since the bus refers to this.
+    /// Weak, since the host refers to this.
     clock: Weak<dyn Scheduler>,
     /// From the domain's clock to the one that the host's processes share.
     clock_offset: Duration,
@@ -45,7 +45,7 @@ struct State {
 impl Trace {
     pub(super) fn open(
         path: &Path,
-        bus: &Bus,
+        host: &Host,
         node: NodeId,
         belongs_to_process: bool,
     ) -> Result<Arc<Self>, Error> {
@@ -53,23 +53,23 @@ impl Trace {
         if belongs_to_process {
             exit::keep_open(path)?;
             let host_time = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
-            let own_time = bus.scheduler.now().since_origin();
+            let own_time = host.scheduler.now().since_origin();
             clock_offset = host_time.unwrap_or_default().saturating_sub(own_time);
         }
         let this = Arc::new(Self {
             state: Mutex::default(),
             file: TraceFile::open(path)?,
             node,
-            clock: Arc::downgrade(&bus.scheduler),
+            clock: Arc::downgrade(&host.scheduler),
             clock_offset,
-            fork_guard: bus.fork_guard.clone(),
+            fork_guard: host.fork_guard.clone(),
         });
         for (key, name) in [("process_name", format!("node {node}")), ("thread_name", "NIC".into())]
         {
             this.add(Duration::ZERO, json!({ "ph": "M", "name": key, "args": { "name": name } }));
         }
         let observer = Arc::downgrade(&this);
-        bus.network.watch(observer);
+        host.network.watch(observer);
         Ok(this)
     }
 

@@ -111,7 +111,7 @@ impl LogReader {
     /// As [`Self::open`].
     pub fn open_in(domain: &Domain, path: impl AsRef<Path>) -> Result<Self, Error> {
         domain.check_process()?;
-        Self::inspect(&*domain.0.bus.persistence, path.as_ref())
+        Self::inspect(&*domain.0.host.persistence, path.as_ref())
     }
 
     /// Reads a copy of a log's whole file.

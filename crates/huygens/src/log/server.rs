@@ -57,7 +57,7 @@ impl LogServer {
     ) -> Result<Self, Error> {
         domain.check_process()?;
         let path = path.as_ref();
-        let memory = match domain.0.bus.persistence.inspect(path).map(|it| it.platform()) {
+        let memory = match domain.0.host.persistence.inspect(path).map(|it| it.platform()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 domain.create_persistent_starting(path, bytes, &format::new_header(bytes)?)?
             }
@@ -109,7 +109,7 @@ impl LogServer {
     /// If the storage or the NIC has failed, or the old writer has damaged the log. There is then
     /// no writer.
     pub fn admit(&mut self, timeout: Duration) -> Result<bool, Error> {
-        let scheduler = Arc::clone(&self.domain.0.bus.scheduler);
+        let scheduler = Arc::clone(&self.domain.0.host.scheduler);
         let deadline = scheduler.now() + timeout;
         loop {
             self.domain.check_process()?;

@@ -217,7 +217,7 @@ fn knock(
     buffer: &Region,
     address: &LogAddress,
 ) -> Result<Grant, Error> {
-    let (door, scheduler) = (domain.connect(&address.0)?, &domain.0.bus.scheduler);
+    let (door, scheduler) = (domain.connect(&address.0)?, &domain.0.host.scheduler);
     let knock = scheduler.random() | 1;
     // As a chain, so that the agent makes the store and wakes the server.
     drop(endpoint.run(Operation::chain(&door, &[Operation::atomic_write(knock, door.at(0))]))?);

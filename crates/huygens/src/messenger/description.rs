@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use huygens_bus::VolatileSlice;
 use huygens_cassini::NicAddress;
-use huygens_driver::Mapping;
+use huygens_objects::Mapping;
 
 use super::{Claim, Messenger, Peer};
 use crate::{Counter, Domain, Error, Level, RemotePlace, Slice};

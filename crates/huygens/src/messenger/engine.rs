@@ -8,7 +8,8 @@ use std::sync::{Arc, Weak};
 use huygens_bus::{Job, Signal, Timestamp, Worker};
 use huygens_cassini::event::Event;
 use huygens_cassini::{BufferId, EventType, PortalList, ReturnCode};
-use huygens_driver::{Device, PortalBinding};
+use huygens_driver::Device;
+use huygens_objects::PortalBinding;
 
 use super::completion::Completions;
 use super::description::Wanted;
@@ -92,10 +93,10 @@ impl Engine {
         options: &MessengerOptions,
         job: Weak<dyn Job>,
     ) -> Result<Self, Error> {
-        let (bus, peer_timeout) = (&domain.0.bus, domain.0.peer_timeout);
+        let (host, peer_timeout) = (&domain.0.host, domain.0.peer_timeout);
         let shelf = Shelf::new(domain, options.unexpected_bytes)?;
-        let mut queues =
-            Queues::open(domain, Peer::at(&domain.address(), options.port)?, options.depth)?;
+        let own = Peer::at(&domain.address(), options.port)?;
+        let mut queues = Queues::open(domain, own, options.depth, shelf.context())?;
         let standing = |station: &Station, pattern| {
             station.append(PortalList::PRIORITY, WRITTEN_HANDLE, pattern).with_op_put(true)
         };
@@ -105,20 +106,20 @@ impl Engine {
         for portal in portals {
             queues.enable(portal, 0);
         }
-        let unexpected = Unexpected::new(options.unexpected_bytes, bus.scheduler.random());
+        let unexpected = Unexpected::new(options.unexpected_bytes, host.scheduler.random());
         Ok(Self {
             bindings: Vec::new(),
-            alarm: bus.persistence.worker(job),
+            alarm: host.persistence.worker(job),
             alarm_time: None,
             shop: Workshop {
                 queues,
                 notices: Notices::default(),
                 completions: Completions::default(),
-                timer: Timer::new(Arc::clone(&bus.scheduler)),
+                timer: Timer::new(Arc::clone(&host.scheduler)),
                 readings: 0,
                 wants_reading: false,
             },
-            sender: Sender::new(peer_timeout, bus.scheduler.random()),
+            sender: Sender::new(peer_timeout, host.scheduler.random()),
             receiver: Receiver::new(unexpected, Gate::new(domain.chip(), peer_timeout), shelf),
             sleepers: Vec::new(),
             unanswered_setup: 2 + portals.len(),
@@ -128,12 +129,11 @@ impl Engine {
     }
 
     /// The message portal comes last, so that whoever can reach it can reach the others.
-    pub(super) fn bind(&mut self, domain: &Domain) -> Result<(), huygens_driver::Error> {
+    pub(super) fn bind(&mut self) -> Result<(), huygens_driver::Error> {
         let queues = &self.shop.queues;
         let indices = [Device::RENDEZVOUS_INDEX, NOTICE_INDEX, MESSAGE_INDEX];
         for (station, index) in queues.stations().into_iter().zip(indices) {
-            self.bindings
-                .insert(0, station.portal.bind(domain.0.network, queues.own.process, index)?);
+            self.bindings.insert(0, station.portal.bind(queues.own.process, index)?);
         }
         Ok(())
     }

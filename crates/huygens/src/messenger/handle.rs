@@ -67,7 +67,7 @@ impl Handle {
         let is_set_up = |engine: &mut Engine| (engine.unanswered_setup == 0).then_some(());
         this.block(SETUP_TIMEOUT, is_set_up)?
             .ok_or_else(|| this.silence("a messenger to open", SETUP_TIMEOUT))?;
-        match this.with(|engine| Ok(engine.bind(domain)))? {
+        match this.with(|engine| Ok(engine.bind()))? {
             Err(huygens_driver::Error::InvalidArgument(_)) => Err(Error::invalid(format_args!(
                 "the domain has a messenger on {} already; clone that, or choose another port",
                 options.port
@@ -77,18 +77,18 @@ impl Handle {
     }
 
     pub(super) fn scheduler(&self) -> &(dyn Scheduler + 'static) {
-        &*self.domain.0.bus.scheduler
+        &*self.domain.0.host.scheduler
     }
 
     pub(super) fn silence(&self, awaited: &'static str, waited: Duration) -> Error {
-        Error::new(ErrorKind::TimedOut, self.domain.device().explain_timeout(awaited, waited))
+        Error::new(ErrorKind::TimedOut, self.domain.0.nic.explain_timeout(awaited, waited))
     }
 
     /// Now and then, finds out whether there is nothing because the device has failed.
     pub(super) fn note_empty_poll(&self) -> Result<(), Error> {
         let polls = self.empty_polls.fetch_add(1, Relaxed).wrapping_add(1);
         if polls.is_multiple_of(EMPTY_POLLS_PER_CHECK) {
-            self.domain.device().check().lift()
+            self.domain.0.nic.check().lift()
         } else {
             Ok(())
         }
@@ -136,7 +136,7 @@ impl Handle {
             {
                 return outcome.map(Some);
             }
-            self.domain.device().check().lift()?;
+            self.domain.0.nic.check().lift()?;
             let now = scheduler.now();
             let deadline = *deadline.get_or_insert(now + timeout.saturating_sub(polling));
             if now >= deadline {
@@ -181,7 +181,7 @@ impl Handle {
         };
         until(patience, |engine| engine.sender.has_delivered_all())?;
         drop(self.with(|engine| Ok(std::mem::take(&mut engine.bindings)))?);
-        self.domain.0.bus.bar.flush();
+        self.domain.0.nic.flush();
         let timeout = 3 * patience + SETUP_TIMEOUT;
         until(timeout, |engine| !engine.receiver.is_busy())?
             .ok_or_else(|| self.silence("a rendezvous to end", timeout))?;
@@ -193,12 +193,12 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if self.domain.0.bus.fork_guard.is_inherited() {
+        if self.domain.0.host.fork_guard.is_inherited() {
             return std::mem::forget(Arc::clone(&self.cell));
         }
         if let Err(error) = self.quiesce() {
             tracing::warn!("dropping a messenger with messages under way: {error}");
-            self.domain.device().stop_reuse();
+            self.domain.0.nic.stop_reuse();
         }
         let engine = lock(&self.cell.0).take();
         drop(engine);

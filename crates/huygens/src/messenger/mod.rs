@@ -134,7 +134,7 @@ impl Domain {
     pub fn peer(&self, address: &Address, port: Port) -> Result<Peer, Error> {
         self.check_process()?;
         let peer = Peer::at(address, port)?;
-        self.0.bus.network.connect(address.node, &address.route).lift()?;
+        self.0.host.network.connect(address.node, &address.route).lift()?;
         Ok(peer)
     }
 }
@@ -272,7 +272,7 @@ impl Messenger {
             completions.listener = Some(Arc::clone(listener));
             completions.ready.front().map(drop)
         })?;
-        self.handle.domain.device().check().lift()?;
+        self.handle.domain.0.nic.check().lift()?;
         self.handle.scheduler().hand_over();
         Ok(has_completion.is_none())
     }

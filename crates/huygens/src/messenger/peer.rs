@@ -19,6 +19,16 @@ impl Port {
     pub const fn new(number: u8) -> Self {
         Self(number as u16)
     }
+
+    /// How far its process id is from its domain's. Those that most programs use come first,
+    /// since on a shared NIC only the first few are sure to be free.
+    fn offset(self) -> u16 {
+        match self {
+            Self(0) => 0,
+            Self::COLLECTIVES => 1,
+            Self(number) => number + 1,
+        }
+    }
 }
 
 impl fmt::Display for Port {
@@ -44,7 +54,7 @@ impl Peer {
 
     /// Each port is a process to the NIC, since a process has only one place for rendezvous gets.
     pub(super) fn at(address: &Address, port: Port) -> Result<Self, Error> {
-        let process = ProcessId::new(address.process.get() + port.0);
+        let process = ProcessId::new(address.process.get() + port.offset());
         let process = process.filter(|&process| Address { process, ..*address }.can_exist());
         process.map(|process| Self { node: address.node, process }).ok_or_else(|| {
             Error::invalid(format_args!("{address} cannot have {port}; check the address"))

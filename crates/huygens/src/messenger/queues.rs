@@ -9,8 +9,9 @@ use huygens_cassini::command::{
 use huygens_cassini::{
     BufferId, DmaOpcode, LocalContextId, PortalIndex, PortalList, PortalState, TargetOpcode,
 };
-use huygens_driver::rings::{CommandRing, EventRing, PushError};
-use huygens_driver::{EventQueue, EventQueueOptions, Portal, PortalOptions};
+use huygens_driver::rings::{CommandRing, EventRing, PushError, RingKind};
+use huygens_driver::{EventQueueOptions, PortalOptions};
+use huygens_objects::{EventQueue, Portal};
 
 use super::Peer;
 use super::wire::{MESSAGE_INDEX, Pattern};
@@ -85,28 +86,34 @@ pub(super) struct Queues {
     pub(super) unanswered: usize,
     /// A target command did not fit its ring, which the rations rule out on a working device.
     pub(super) has_overrun: bool,
-    pub(super) context: LocalContextId,
+    /// For commands that name no memory, and must still name a context that exists.
+    any_context: LocalContextId,
     pub(super) own: Peer,
 }
 
 impl Queues {
     /// The portals are still to be enabled and bound.
-    pub(super) fn open(domain: &Domain, own: Peer, depth: usize) -> Result<Self, Error> {
-        let group = &domain.0.group;
+    pub(super) fn open(
+        domain: &Domain,
+        own: Peer,
+        depth: usize,
+        any_context: LocalContextId,
+    ) -> Result<Self, Error> {
+        let nic = &domain.0.nic;
         let station = |withheld: usize, arrivals: usize, has_flow_control| {
             let mut options = EventQueueOptions::with_blocks(withheld + arrivals);
             options.withheld_blocks = withheld;
-            let (queue, events) = group.create_event_queue(&options).lift()?;
+            let (queue, events) = nic.create_event_queue(&options).lift()?;
             let mut options = PortalOptions::matching();
             (options.has_long_events, options.has_flow_control) = (true, has_flow_control);
-            let portal = group.create_portal(Some(&queue), &options).lift()?;
+            let portal = nic.create_portal(&queue, &options).lift()?;
             Ok::<_, Error>(Station { portal, events, queue })
         };
         let messages = station(BLOCKS_FOR_RECEIVES, ARRIVALS, true)?;
         let sources = station(BLOCKS_FOR_SENDS, BLOCKS_FOR_SENDS + depth, false)?;
         let errors = Some(&sources.queue);
         let mut transmit =
-            group.create_transmit_queue(4 * WINDOW, &domain.0.profile, errors).lift()?;
+            nic.create_command_queue(RingKind::Transmit, 4 * WINDOW, errors).lift()?;
         let state = InlineStateCommand::new()
             .with_index_ext(own.destination(MESSAGE_INDEX).index_extension)
             .with_initiator(own.id())
@@ -116,13 +123,13 @@ impl Queues {
         Ok(Self {
             transmit,
             inline_state: state,
-            lists: group.create_target_queue(4 * LIST_WINDOW, errors).lift()?,
+            lists: nic.create_command_queue(RingKind::Target, 4 * LIST_WINDOW, errors).lift()?,
             notices: station(2, NOTICE_BLOCKS - 2, false)?,
             messages,
             sources,
             unanswered: 0,
             has_overrun: false,
-            context: domain.0.context.local_id(),
+            any_context,
             own,
         })
     }
@@ -138,7 +145,7 @@ impl Queues {
             .with_opcode(opcode)
             .with_dfa(destination.address)
             .with_index_ext(destination.index_extension)
-            .with_lac(self.context)
+            .with_lac(self.any_context)
             .with_initiator(self.own.id())
             .with_event_send_disable(true)
             .with_eq(self.sources.queue.id())

@@ -139,7 +139,7 @@ impl Receive {
     /// The entry for what is left of its buffer.
     pub(super) fn entry(&self, slot: usize, queues: &Queues) -> ListCommand {
         (queues.messages.append(PortalList::PRIORITY, buffer_id(slot), &self.pattern))
-            .with_lac(queues.context)
+            .with_lac(self.buffer.mapping.context())
             .with_start(self.buffer.address.offset(self.used))
             .with_length(self.buffer.length - self.used)
             .with_op_put(true)
@@ -234,6 +234,7 @@ impl Receive {
                 let get = (queues.command(DmaOpcode::GET, sender, Device::RENDEZVOUS_INDEX))
                     .with_match_bits(RendezvousId::of(&header).get_bits(header.match_bits()))
                     .with_remote_offset(delivered.into())
+                    .with_lac(self.buffer.mapping.context())
                     .with_local_addr(self.buffer.address.offset(offset + u64::from(delivered)))
                     .with_request_len(length - delivered);
                 landing.getter = Some(Getter::Software { has_asked: true });

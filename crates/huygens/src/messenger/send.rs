@@ -160,7 +160,7 @@ impl Send {
         let entry = queues.sources.append(PortalList::PRIORITY, buffer_id(slot), &pattern);
         Some(
             entry
-                .with_lac(queues.context)
+                .with_lac(buffer.mapping.context())
                 .with_start(buffer.address)
                 .with_length(buffer.length)
                 .with_op_get(true)
@@ -178,7 +178,10 @@ impl Send {
         else {
             return queues.transmit_inline(Purpose::Send(slot), put, &self.injected);
         };
-        let put = put.with_local_addr(buffer.address).with_request_len(buffer.length as u32);
+        let put = put
+            .with_lac(buffer.mapping.context())
+            .with_local_addr(buffer.address)
+            .with_request_len(buffer.length as u32);
         queues.transmit(Purpose::Send(slot), self.aimed(put))
     }
 

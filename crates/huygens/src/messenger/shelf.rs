@@ -6,8 +6,8 @@
 
 use huygens_bus::DmaAccess;
 use huygens_cassini::event::TargetLongEvent;
-use huygens_cassini::{BufferId, EventType, PortalList, ReturnCode, TargetOpcode};
-use huygens_driver::Mapping;
+use huygens_cassini::{BufferId, EventType, LocalContextId, PortalList, ReturnCode, TargetOpcode};
+use huygens_objects::Mapping;
 
 use super::Messenger;
 use super::engine::{Withdrawal, Workshop};
@@ -46,13 +46,17 @@ impl Shelf {
     pub(super) fn new(domain: &Domain, unexpected_bytes: usize) -> Result<Self, Error> {
         let buffer_bytes = (unexpected_bytes / BUFFERS)
             .clamp(2 * Messenger::MAX_EAGER_BYTES, LARGEST_BUFFER_BYTES);
-        let memory = domain.device().allocate_memory(BUFFERS * buffer_bytes).lift()?;
+        let memory = domain.0.nic.allocate_memory(BUFFERS * buffer_bytes).lift()?;
         let mapping = domain.map_with_room(&memory, DmaAccess::ReadWrite)?;
         Ok(Self { mapping, buffer_bytes, states: [State::Idle; BUFFERS] })
     }
 
     pub(super) fn owns(buffer: BufferId) -> bool {
         (FIRST_HANDLE..FIRST_HANDLE + BUFFERS).contains(&buffer.index())
+    }
+
+    pub(super) fn context(&self) -> LocalContextId {
+        self.mapping.context()
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -80,7 +84,7 @@ impl Shelf {
             };
             if is_idle && is_wanted {
                 let append = (shop.queues.messages.append(list, handle, &Pattern::ANY))
-                    .with_lac(shop.queues.context)
+                    .with_lac(self.mapping.context())
                     .with_start(self.mapping.address().offset((index * self.buffer_bytes) as u64))
                     .with_length(self.buffer_bytes as u64)
                     .with_op_put(true)

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use huygens_bus::{BusError, EmptyPolls, RandomSource, Scheduler, Signal, Timestamp};
+use crate::{BusError, EmptyPolls, RandomSource, Scheduler, Signal, Timestamp};
 
 /// Chores have a thread of their own, so a poller only has to let it and the device run.
 #[derive(Debug)]

@@ -1,7 +1,8 @@
 //! A fabric that the host knows nothing about.
 
-use huygens_bus::{BusError, Network, Route};
 use huygens_cassini::NodeId;
+
+use crate::{BusError, Network, Route};
 
 /// The device is cabled by someone else, and its switches route by node id alone.
 #[derive(Debug)]
