@@ -21,13 +21,13 @@ pub(super) struct FindingsFile {
 impl FindingsFile {
     /// The file that the user has named, or else a scratch one.
     pub(super) fn prepare() -> anyhow::Result<Self> {
-        let (path, scratch) = match env::var_os(FINDINGS_VARIABLE).filter(|it| !it.is_empty()) {
-            Some(path) => (path::absolute(path)?, None),
-            None => {
-                let file = Builder::new().prefix("huygens-findings-").tempfile();
-                let scratch = file.context("cannot make a file; check TMPDIR")?.into_temp_path();
-                (scratch.to_path_buf(), Some(scratch))
-            }
+        let named = env::var_os(FINDINGS_VARIABLE).filter(|path| !path.is_empty());
+        let (path, scratch) = if let Some(path) = named {
+            (path::absolute(path)?, None)
+        } else {
+            let file = Builder::new().prefix("huygens-findings-").tempfile();
+            let scratch = file.context("cannot make a file; check TMPDIR")?.into_temp_path();
+            (scratch.to_path_buf(), Some(scratch))
         };
         let earlier_findings =
             Findings::count_in_file(&path).map_err(OpenError::BadFindingsFile)?;
