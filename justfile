@@ -29,6 +29,11 @@ fuzz targets=`ls sim/fuzz/targets | sed 's/.rs$//' | xargs` seconds="600":
 test-guest:
     cargo run --locked --package huygens-sim-guest
 
+# Test the provider under libfabric and MPI. It installs Debian's packages, and conda-forge's by micromamba.
+[positional-arguments]
+test-ofi *filters:
+    crates/cli/tests/ofi/run.sh "$@"
+
 # Format the code.
 format:
     cargo fmt --all

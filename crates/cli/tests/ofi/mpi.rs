@@ -1,0 +1,91 @@
+//! MPICH and Open MPI, with four ranks.
+
+use libtest_mimic::Trial;
+
+use crate::job::{Job, Outcome};
+use crate::software::{self, Software};
+use crate::{network, trial};
+
+const RANKS: usize = 4;
+const ALL_PARTS: [&str; 5] =
+    ["point-to-point", "wildcards", "collectives", "created-window", "allocated-window"];
+const LARGEST: usize = 64 << 20;
+/// Strict mode's pins, for all ranks together, must fit in the usual `ulimit -l`.
+const MODEST: usize = 256 << 10;
+/// kdreg2 needs its kernel module.
+const MONITORS: [&str; 3] = ["userfaultfd", "memhooks", "disabled"];
+
+pub(crate) fn trials() -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for mpi in Software::MPIS {
+        let name = |test: &str| format!("{}::{}", mpi.name(), test.replace('-', "_"));
+        // Each part is a job, so that no other's traffic can stand in for its own.
+        trials.extend(ALL_PARTS.map(|part| trial(name(part), mpi, move || alone(mpi, part))));
+        trials.push(trial(name("strict"), mpi, move || strict(mpi)));
+        trials.push(trial(name("lossy"), mpi, move || lossy(mpi)));
+        trials.extend(MONITORS.map(|monitor| {
+            trial(name(&format!("monitor_{monitor}")), mpi, move || {
+                run(mpi, Job::on(mpi).env("FI_MR_CACHE_MONITOR", monitor), MODEST, &ALL_PARTS);
+            })
+        }));
+    }
+    trials.push(trial("mpich::mpi4py", Software::Mpich, mpi4py));
+    trials.push(trial("mpich::two_hosts", Software::Mpich, two_hosts));
+    trials
+}
+
+fn run(mpi: Software, job: Job, largest: usize, parts: &[&str]) -> Outcome {
+    launch(job, &[&[&mpi.client("mpi")[..], &largest.to_string()], parts].concat())
+}
+
+fn launch(job: Job, program: &[&str]) -> Outcome {
+    went_through_nics(job.run(&[&["mpiexec", "-n", &RANKS.to_string()], program].concat()))
+}
+
+fn went_through_nics(outcome: Outcome) -> Outcome {
+    let outcome = outcome.succeeded();
+    assert!(outcome.nics.len() >= RANKS, "only {} NICs: {outcome}", outcome.nics.len());
+    outcome.assert_nics_carried(outcome.bytes_moved());
+    outcome
+}
+
+fn alone(mpi: Software, part: &str) {
+    if (mpi, part) == (Software::OpenMpi, "allocated-window") {
+        // On one host it keeps such a window in shared memory, whatever it is told.
+        let (ranks, largest) = (RANKS.to_string(), LARGEST.to_string());
+        Job::on(mpi)
+            .run(&["mpiexec", "-n", &ranks, &mpi.client("mpi"), &largest, part])
+            .succeeded();
+    } else {
+        run(mpi, Job::on(mpi), LARGEST, &[part]);
+    }
+}
+
+fn strict(mpi: Software) {
+    run(mpi, Job::on(mpi).strict(), MODEST, &ALL_PARTS);
+}
+
+fn lossy(mpi: Software) {
+    let outcome = run(mpi, Job::on(mpi).simulating("loss = '1%'"), MODEST, &ALL_PARTS);
+    assert!(outcome.total("retry_srb_requests") > 0, "no packet was resent: {outcome}");
+}
+
+fn mpi4py() {
+    launch(Job::on(Software::Mpich), &["python", "-m", "mpi4py", &software::source("ring.py")]);
+}
+
+/// Half the ranks are on each host. MPICH's launcher reaches them all by inherited descriptors.
+fn two_hosts() {
+    let mpi = Software::Mpich;
+    let (client, largest) = (mpi.client("mpi"), MODEST.to_string());
+    let program = [&[&client[..], &largest][..], &ALL_PARTS].concat();
+    let mut moved = 0;
+    let crossed = network::with_second_host(|second| {
+        let job = Job::on(mpi).env("HUYGENS_LISTEN", network::SUBNET);
+        let job = job.env("HUYGENS_SECRET", "known to these two hosts");
+        let there = [":", "-n", "2", "nsenter", &format!("--net={second}")];
+        let command_line = [&["mpiexec", "-n", "2"][..], &program, &there, &program].concat();
+        moved = went_through_nics(job.run(&command_line)).bytes_moved();
+    });
+    assert!(crossed >= moved / 2, "of {moved} bytes, only {crossed} crossed the cable");
+}
