@@ -9,9 +9,28 @@ use huygens_config::{File, value};
 use huygens_sim_attach::{Defect, Files, InProcess, LockLimit, Strict};
 
 use crate::cabling::Cabling;
-use crate::{DeviceName, MEMLOCK_VARIABLE, OpenError, SEED_VARIABLE, faults, variable};
+use crate::{
+    DeviceName, FABRIC_VARIABLE, MEMLOCK_VARIABLE, OpenError, SEED_VARIABLE, faults, variable,
+};
 
 pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus, OpenError> {
+    Ok(nic_for(name, chip, fabric)?.attach()?)
+}
+
+impl DeviceName {
+    /// The NIC that [`Self::open`] would simulate in this process, if it would.
+    ///
+    /// # Errors
+    /// If its file or a variable is not valid.
+    pub fn simulated_nic(&self) -> Result<Option<InProcess>, OpenError> {
+        let is_simulated =
+            matches!(self, Self::Simulator | Self::StrictSimulator | Self::DescribedSimulator(_));
+        let fabric = variable(FABRIC_VARIABLE).unwrap_or_default();
+        is_simulated.then(|| nic_for(self, Chip::Cassini1, &fabric)).transpose()
+    }
+}
+
+fn nic_for(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<InProcess, OpenError> {
     let mut nic = InProcess::on_fabric(fabric.as_encoded_bytes());
     nic.chip = chip;
     let mut cabling = Cabling::default();
@@ -29,7 +48,7 @@ pub(crate) fn open(name: &DeviceName, chip: Chip, fabric: &OsStr) -> Result<Bus,
     if let Some(seed) = variable(SEED_VARIABLE) {
         nic.seed = Some(faults::seed(&seed.to_string_lossy()).map_err(OpenError::BadSeed)?);
     }
-    Ok(nic.attach()?)
+    Ok(nic)
 }
 
 fn describe(nic: &mut InProcess, path: &Path) -> Result<Cabling, huygens_config::Error> {

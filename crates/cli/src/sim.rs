@@ -32,9 +32,14 @@ enum Action {
 
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> {
     let Action::Serve { vfio_user: socket } = &arguments.action;
+    // HUYGENS_DEVICE is for the clients.
+    let device = if common.device.is_some() { common.device()? } else { DeviceName::Simulator };
+    let nic = device.simulated_nic()?.filter(|nic| nic.strict.is_none()).ok_or_else(|| {
+        bad_input!("this serves only sim, or a sim:FILE.toml that is not strict; change --device")
+    })?;
     ensure!(
-        common.device.is_none() || common.device()? == DeviceName::Simulator,
-        bad_input!("this serves only the device sim; leave --device out")
+        nic.tcp.is_none(),
+        bad_input!("a served NIC has no TCP cable; set HUYGENS_CABLE=shm for this command")
     );
     // They are taken before the socket exists, so that no moment leaves it behind.
     let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
@@ -42,8 +47,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         .thread_block()
         .and_then(|()| SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC))
         .context("cannot take over SIGINT and SIGTERM")?;
-    let fabric = std::env::var_os(huygens_backend::FABRIC_VARIABLE).unwrap_or_default();
-    let server = VfioUserServer::bind(socket, fabric.as_encoded_bytes())?;
+    let server = VfioUserServer::bind_as(socket, &nic)?;
     let (device, node) = (format!("vfio-user:{}", socket.display()), server.node_id());
     output::result(
         common,

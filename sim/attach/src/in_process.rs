@@ -77,6 +77,7 @@ impl InProcess {
     /// If the address is taken, the TCP cable cannot listen, or the process is out of descriptors,
     /// memory or threads.
     pub fn attach(&self) -> Result<Bus, BusError> {
+        tracing::debug!("simulating {self:?}");
         let random = RandomSource::new()?;
         let seed = self.seed.unwrap_or_else(|| random.draw());
         let Some(strict) = &self.strict else {
@@ -107,12 +108,7 @@ impl InProcess {
             must_stop: AtomicBool::new(false),
             empty_polls: EmptyPolls::default(),
         });
-        let saboteur = (self.faults != Faults::none()).then(|| {
-            tracing::info!("the faults of node {node} have seed {seed}");
-            let mut saboteur = Box::new(Saboteur::new(node, seed));
-            saboteur.set_faults(&self.faults, shared.now());
-            saboteur
-        });
+        let saboteur = Saboteur::if_needed(node, &self.faults, seed, shared.now()).map(Box::new);
         let packet_timeout =
             if saboteur.is_some() { self.faults.packet_timeout(TICK) } else { PACKET_TIMEOUT };
         let wiring = RealTime {

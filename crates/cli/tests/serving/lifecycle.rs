@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use huygens::{Access, RegionDescriptor};
+use huygens::{Access, Atomic, Chip, RegionDescriptor};
 use huygens_cassini::csr::management;
 use huygens_cassini::pci;
 use nix::sys::signal::Signal;
@@ -29,6 +29,38 @@ fn the_demo_runs_on_a_served_nic() {
     let output = site.huygens(&["demo", "--json"]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["verified"], true);
+}
+
+fn serving_a_file(site: &Site, description: &str) -> Command {
+    let file = site.socket.with_file_name("nic.toml");
+    fs::write(&file, description).unwrap();
+    let mut command = site.serve_command();
+    command.arg("--device").arg(format!("sim:{}", file.display()));
+    command
+}
+
+#[test]
+fn a_served_nic_has_the_chip_node_id_and_faults_of_its_file() {
+    let site = Site::new();
+    let description = "chip = 'cassini2'\nnode = 7\nduplication = '100%'\ndelay = '1ms'";
+    let _server = site.serve_by(serving_a_file(&site, description));
+    let (domain, peer) = (site.open(&site.device()).unwrap(), site.open("sim").unwrap());
+    assert_eq!((domain.chip(), domain.address().node().get()), (Chip::Cassini2, 7));
+    let counter = peer.allocate(8, Access::VOLATILE).unwrap();
+    let remote = domain.connect(&counter.descriptor()).unwrap();
+    let mut endpoint = domain.endpoint().unwrap();
+    for count in 0..10_u64 {
+        assert_eq!(endpoint.fetch_atomic(Atomic::Sum(1_u64), remote.at(0)).unwrap(), count);
+    }
+    assert!(peer.telemetry().unwrap()["trs_hit_on_req"] >= 9);
+}
+
+#[test]
+fn what_a_served_nic_cannot_have_is_refused() {
+    let site = Site::new();
+    assert_fails(serving_a_file(&site, "strict = true"), 2, "not strict");
+    assert_fails(serving_a_file(&site, "cable = 'tcp'"), 2, "no TCP cable");
+    assert!(!site.socket.exists());
 }
 
 #[test]

@@ -49,9 +49,13 @@ impl Site {
         self.huygens(&["sim", "serve", "--json", "--vfio-user", self.socket.to_str().unwrap()])
     }
 
-    /// Returns once the server listens.
     fn serve(&self) -> Server {
-        let mut process = Process(self.serve_command().spawn().unwrap());
+        self.serve_by(self.serve_command())
+    }
+
+    /// Returns once the server listens.
+    fn serve_by(&self, mut command: Command) -> Server {
+        let mut process = Process(command.spawn().unwrap());
         let mut line = String::new();
         BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let announced: Value = serde_json::from_str(&line).unwrap();
