@@ -19,11 +19,10 @@ use crate::control::{Inventory, Process};
 use crate::error::Lift;
 use crate::exposure::RegionPortal;
 use crate::hooks::{HookSettings, Hooks};
-use crate::settings::Settings;
+use crate::settings::{PEER_TIMEOUTS, Settings};
 use crate::{Address, BuiltinHook, CacheSettings, Error, Hook, MonitorChoice};
 
-const PEER_TIMEOUTS: std::ops::RangeInclusive<Duration> =
-    Duration::from_millis(1)..=Duration::from_secs(86_400);
+const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How the NIC finds the memory behind a region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,7 +51,7 @@ pub struct DomainBuilder {
     fabric: Option<OsString>,
     translation: Translation,
     virtual_network: Option<u16>,
-    peer_timeout: Duration,
+    peer_timeout: Option<Duration>,
     cache: Option<CacheSettings>,
     has_control_socket: bool,
     hooks: HookSettings,
@@ -117,9 +116,10 @@ impl DomainBuilder {
 
     /// How long a peer may let nothing through before the operations that wait for it fail, from
     /// 1 ms to a day. Until then lost packets are resent. The failure comes within this time, and
-    /// up to 30% sooner. The default is 10 s.
+    /// up to 30% sooner. The default is `HUYGENS_PEER_TIMEOUT`, or else that of the file in
+    /// `HUYGENS_CONFIG`, or else 10 s.
     pub fn peer_timeout(self, peer_timeout: Duration) -> Self {
-        Self { peer_timeout, ..self }
+        Self { peer_timeout: Some(peer_timeout), ..self }
     }
 
     /// The registration cache's limits and monitor, in place of the `FI_MR_CACHE_` variables and
@@ -153,6 +153,7 @@ impl DomainBuilder {
     pub fn open(&self) -> Result<Domain, Error> {
         let device = DeviceName::resolve(self.device.as_deref()).lift()?;
         let settings = Settings::of_process()?;
+        tracing::debug!("opening {device} with {settings:?}");
         // The limit on arenas comes before the NIC's threads do.
         let process = Process::get(&settings);
         let has_control_socket = settings.has_control_socket.unwrap_or(self.has_control_socket);
@@ -160,8 +161,10 @@ impl DomainBuilder {
         let hooks = self.hooks.clone().with_environment()?;
         let chip =
             if self.translation == Translation::Ats { Chip::Cassini2 } else { Chip::Cassini1 };
-        let nic = device.open_nic(chip, self.fabric.as_deref(), &self.nic_options()?).lift()?;
-        let domain = Self { cache, has_control_socket, hooks, ..self.clone() }.build(nic)?;
+        let peer_timeout = self.peer_timeout.or(settings.peer_timeout);
+        let settled = Self { peer_timeout, cache, has_control_socket, hooks, ..self.clone() };
+        let nic = device.open_nic(chip, self.fabric.as_deref(), &settled.nic_options()?).lift()?;
+        let domain = settled.build(nic)?;
         if let Some(path) = &settings.telemetry_file {
             domain.0.telemetry_record.set(TelemetryRecord::open(path, &domain.0.nic)?).ok();
         }
@@ -182,8 +185,12 @@ impl DomainBuilder {
         self.build(Arc::new(Driven::open(bus, &self.nic_options()?).lift()?))
     }
 
+    fn peer_timeout_or_default(&self) -> Duration {
+        self.peer_timeout.unwrap_or(DEFAULT_PEER_TIMEOUT)
+    }
+
     fn nic_options(&self) -> Result<NicOptions, Error> {
-        let peer_timeout = self.peer_timeout;
+        let peer_timeout = self.peer_timeout_or_default();
         if !PEER_TIMEOUTS.contains(&peer_timeout) {
             return Err(Error::invalid(format_args!(
                 "peer_timeout must be from 1 ms to a day, not {peer_timeout:?}"
@@ -212,7 +219,7 @@ impl DomainBuilder {
             agent: Mutex::new(None),
             groups: Mutex::default(),
             telemetry_record: OnceLock::new(),
-            peer_timeout: self.peer_timeout,
+            peer_timeout: self.peer_timeout_or_default(),
             _closing: nic.exclusive_interrupts().map(Closing),
             nic,
             host,
@@ -237,7 +244,7 @@ impl Domain {
             fabric: None,
             translation: Translation::default(),
             virtual_network: None,
-            peer_timeout: Duration::from_secs(10),
+            peer_timeout: None,
             cache: None,
             has_control_socket: false,
             hooks: HookSettings::default(),

@@ -97,6 +97,7 @@ fn nonsense_in_a_variable_is_refused_by_its_name() {
         ("FI_MR_CACHE_MAX_COUNT", "abc", "FI_MR_CACHE_MAX_COUNT: \"abc\" is not a limit"),
         ("FI_MR_CACHE_MAX_SIZE", "-2", "FI_MR_CACHE_MAX_SIZE: \"-2\" is not a limit"),
         ("FI_MR_CACHE_MONITOR", "memhook", "the nearest is memhooks"),
+        ("HUYGENS_PEER_TIMEOUT", "0", "HUYGENS_PEER_TIMEOUT: \"0\" is not a peer timeout"),
         ("HUYGENS_CTL", "2", "HUYGENS_CTL: \"2\""),
         ("HUYGENS_CONFIG", "/no/such.toml", "HUYGENS_CONFIG: \"/no/such.toml\": cannot read it"),
     ] {

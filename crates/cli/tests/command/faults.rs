@@ -47,3 +47,18 @@ fn a_bad_share_or_seed_is_bad_input() {
     let mut demo = on_device(&folder, "", &["demo"]);
     assert_bad_input(demo.env("HUYGENS_SEED", "lucky"), "HUYGENS_SEED: \"lucky\" is not a seed");
 }
+
+/// The partition heals well within the default timeout, so only a shorter one fails the run.
+#[test]
+fn the_peer_timeout_comes_from_its_variable_or_else_from_the_settings_file() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("original"), "a little").unwrap();
+    for (in_file, in_variable) in [("50ms", ""), ("1h", "50 MS")] {
+        fs::write(folder.path().join("settings"), format!("peer_timeout = '{in_file}'")).unwrap();
+        let mut demo = on_device(&folder, "partition = '0s to 5s'", &["demo", "original"]);
+        demo.env("HUYGENS_CONFIG", "settings").env("HUYGENS_PEER_TIMEOUT", in_variable);
+        let output = demo.output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("peer_timeout"), "{output:?}");
+    }
+}
