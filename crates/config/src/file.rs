@@ -12,6 +12,8 @@ use crate::{BadValue, Error};
 
 /// More than anyone types, and an end to `/dev/zero`.
 const MAX_BYTES: u64 = 1 << 20;
+/// Curly quotes, and spaces of no width.
+const LOOKALIKES: &str = "‘’“”„\u{200b}\u{feff}";
 
 /// The text of a settings file.
 #[derive(Debug)]
@@ -62,11 +64,14 @@ impl File {
     /// If it is not TOML.
     pub fn table(&self) -> Result<Table<'_>, Error> {
         let entries = DeTable::parse(&self.text).map_err(|error| {
-            let problem = format!(
-                "{}; write each setting once, as key = 4, key = true or key = \"30s\"",
-                error.message()
-            );
-            self.error_at(error.span().map_or(0, |span| span.start), problem)
+            let offset = error.span().map_or(0, |span| span.start);
+            let advice = match self.lookalike_near(offset) {
+                Some(code) => {
+                    format!("retype U+{code:04X}, which only looks like a space or a quote")
+                }
+                None => "write each setting once, as key = 4, key = true or key = \"30s\"".into(),
+            };
+            self.error_at(offset, format!("{}; {advice}", error.message()))
         })?;
         Ok(Table { file: self, entries: entries.into_inner(), known_keys: Vec::new() })
     }
@@ -84,8 +89,19 @@ impl File {
         read(text).map_err(|problem| self.error_at(value.span().start, format!("{key}: {problem}")))
     }
 
+    /// The code of what a web page or a word processor has left in the line, outside its comment.
+    fn lookalike_near(&self, offset: usize) -> Option<u32> {
+        let setting = self.text.lines().nth(self.lines_before(offset))?.split('#').next()?;
+        let is_lookalike = |c: &char| !c.is_ascii() && c.is_whitespace() || LOOKALIKES.contains(*c);
+        setting.chars().find(is_lookalike).map(u32::from)
+    }
+
+    fn lines_before(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+
     fn error_at(&self, offset: usize, problem: String) -> Error {
-        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let line = 1 + self.lines_before(offset);
         Error { place: format!("{}, line {line}", self.name), problem }
     }
 }
@@ -176,6 +192,9 @@ mod tests {
             ("enable_trim = \"ture\"", "the nearest is true,"),
             ("max_size = [1]", "max_size: \"[1]\" is not a limit"),
             ("max_size = 4G", "key = \"30s\""),
+            ("max_size\u{a0}= 1", "U+00A0"),
+            ("max_size = “4G”", "U+201C"),
+            ("max_size = 4G # für uns", "key = \"30s\""),
             ("[heap]\nenable_trim = true", "no section \"heap\""),
         ] {
             let message = read(&format!("\u{feff}# One.\r\n\r\n{line}\r\n")).unwrap_err();
