@@ -50,14 +50,14 @@ impl VfioUserServer {
         let mut served = ServedNic::join(nic.chip, nic.fabric, nic.node, ClientHost::new(None))?;
         served.nic.plant(nic.defects);
         served.set_faults(&nic.faults, nic.seed.unwrap_or(RandomSource::new()?.draw()));
-        let server = Self {
+        let this = Self {
             served,
             listener: Listener::bind(socket)?,
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
                 .map_err(BusError::during("create an epoll instance"))?,
         };
-        server.watch(server.listener.as_fd(), LISTENER)?;
-        Ok(server)
+        this.watch(this.listener.as_fd(), LISTENER)?;
+        Ok(this)
     }
 
     /// The NIC's address on the fabric, which its factory address gives to each client.

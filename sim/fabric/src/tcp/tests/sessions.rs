@@ -158,5 +158,5 @@ fn a_response_outlasts_a_sweep_and_a_receiver_that_is_not_ready() {
     dialler.release_memory();
     echo.is_stalled = false;
     assert_eq!(deliver(&mut dialler, &[], &mut echo), Ok(Pause::NeedsInput));
-    assert!(echo.responses == [[7; frame::MAX_PAYLOAD_BYTES]]);
+    assert!(echo.responses == [vec![7; frame::MAX_PAYLOAD_BYTES]]);
 }
