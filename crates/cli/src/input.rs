@@ -1,4 +1,4 @@
-//! Reading text, numbers and sizes as people and tools write them.
+//! Reading text and numbers as people and tools write them.
 
 use std::fmt;
 use std::fs::File;
@@ -50,24 +50,6 @@ pub(crate) fn file_text(path: &Path, max_bytes: u64, advice: &str) -> Result<Str
     text(file, &name, max_bytes, advice)
 }
 
-/// A size such as `4096`, `4k` or `1MiB`. Every unit is a power of 1024.
-pub(crate) fn size(text: &str) -> Result<usize, BadInput> {
-    let lowercase = text.trim().to_ascii_lowercase();
-    let (digits, unit) = lowercase
-        .split_at(lowercase.find(|c: char| !c.is_ascii_digit()).unwrap_or(lowercase.len()));
-    let shift = match unit.trim() {
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        _ => None,
-    };
-    let size = shift.and_then(|shift| digits.parse::<usize>().ok()?.checked_mul(1 << shift));
-    size.ok_or_else(|| {
-        bad_input!("{text:?} is not a size; write a whole number such as 4096, 4k or 1MiB")
-    })
-}
-
 /// A decimal number of up to 64 bits, or a hexadecimal one of any length after `0x`, as words
 /// with the lowest first.
 pub(crate) fn number(text: &str) -> Result<Vec<u64>, BadInput> {
@@ -87,18 +69,6 @@ pub(crate) fn number(text: &str) -> Result<Vec<u64>, BadInput> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn sizes_take_units_in_any_case() {
-        for (text, bytes) in
-            [("0", 0), ("4096", 4096), ("4k", 4096), ("1MiB", 1 << 20), (" 2 GB ", 2 << 30)]
-        {
-            assert_eq!(size(text).unwrap(), bytes);
-        }
-        for text in ["", "k", "-1", "1.5M", "4x", "99999999999999999999", "17179869184g"] {
-            assert!(size(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn numbers_may_be_wider_than_a_word() {

@@ -10,7 +10,7 @@ use huygens::log::{LogAddress, LogReader, LogServer, LogSummary, LogWriter, Reco
 use serde_json::{Value, json};
 
 use crate::output::ReaderLeft;
-use crate::{Common, input, output};
+use crate::{Common, output};
 
 const DEFAULT_BYTES: usize = 64 << 20;
 /// The lines that are waiting go into one commit, up to about this much.
@@ -29,7 +29,7 @@ enum Action {
         /// A log, a file to create, or a device-DAX node that holds only zeros
         file: PathBuf,
         /// The size of a file that is created, such as 64k or 1GiB [default: 64MiB]
-        #[arg(long, value_name = "N", value_parser = input::size)]
+        #[arg(long, value_name = "N", value_parser = huygens_config::value::size)]
         size: Option<usize>,
     },
     /// Append each line of standard input, and print its number once it is durable

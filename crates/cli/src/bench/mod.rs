@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use sampling::Samples;
 use serde_json::json;
 
-use crate::input::{self, bad_input};
+use crate::input::bad_input;
 use crate::partner::{Leader, Side};
 use crate::{Common, output};
 
@@ -31,7 +31,7 @@ pub(crate) struct Arguments {
     /// What to measure
     name: Measure,
     /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, 1MiB for write-bw, 4k for append]
-    #[arg(long, value_name = "N", value_parser = input::size)]
+    #[arg(long, value_name = "N", value_parser = huygens_config::value::size)]
     size: Option<usize>,
     /// For allreduce: the nodes in the largest group [default: 64]
     #[arg(long, value_name = "N")]

@@ -14,7 +14,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use serde_json::json;
 
 use super::sampling::Samples;
-use crate::input::{self, bad_input};
+use crate::input::bad_input;
 use crate::{Common, output};
 
 const MAX_ENTRIES: usize = 1 << 22;
@@ -24,7 +24,7 @@ const HITS_PER_SAMPLE: u32 = 4096;
 #[group(id = "cache")]
 pub(super) struct Arguments {
     /// For mr-cache: how many entries the cache holds [default: 1024]
-    #[arg(long, value_name = "N", value_parser = input::size)]
+    #[arg(long, value_name = "N", value_parser = huygens_config::value::size)]
     entries: Option<usize>,
     /// For mr-cache: the monitor, in place of the variable FI_MR_CACHE_MONITOR
     #[arg(long, value_name = "NAME")]
