@@ -121,6 +121,11 @@ impl RemoteRegion {
 }
 
 impl<'region> RemotePlace<'region> {
+    /// How far into its region it is.
+    pub fn offset(self) -> u64 {
+        self.offset
+    }
+
     /// The `length` bytes that start here.
     pub fn range(self, length: u64) -> RemoteRange<'region> {
         RemoteRange { region: self.region, span: Span::new(self.offset, length) }
