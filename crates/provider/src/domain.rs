@@ -1,0 +1,92 @@
+//! Fabrics and domains. Each domain opens a NIC of its own.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use huygens::{Access, Port, Region};
+use huygens_bus::lock;
+
+use crate::abi::{Code, RegistrationMode};
+use crate::error::{Error, Result};
+use crate::offer::Terms;
+use crate::region::Arrivals;
+use crate::settings::Settings;
+
+/// It holds nothing, but stays open for as long as what was made from it.
+#[derive(Debug)]
+pub(crate) struct Fabric;
+
+/// How peers name a place in a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Addressing {
+    /// By our key and a virtual address.
+    Basic,
+    /// By the program's key and an offset.
+    Scalable,
+}
+
+#[derive(Debug)]
+pub(crate) struct Domain {
+    pub(crate) nic: huygens::Domain,
+    pub(crate) settings: Settings,
+    pub(crate) addressing: Addressing,
+    /// Stands for any buffer of no bytes, whose address may be null.
+    pub(crate) empty: Region,
+    pub(crate) arrivals: Mutex<Arrivals>,
+    ports_in_use: Mutex<BTreeSet<u8>>,
+    _fabric: Arc<Fabric>,
+}
+
+/// An endpoint's port, which is free again when this is dropped.
+#[derive(Debug)]
+pub(crate) struct PortLease {
+    pub(crate) number: u8,
+    domain: Arc<Domain>,
+}
+
+impl Domain {
+    pub(crate) fn open(fabric: Arc<Fabric>, terms: &Terms) -> Result<Self> {
+        let settings = Settings::of_process()?;
+        let device = terms.device.clone().map_or_else(|| settings.device(), Ok)?;
+        let nic = settings.domain(&device).open()?;
+        let is_basic =
+            terms.domain.mr_mode.intersects(RegistrationMode::BASIC | RegistrationMode::PROV_KEY);
+        Ok(Self {
+            empty: nic.allocate(0, Access::NONE)?,
+            nic,
+            settings,
+            addressing: if is_basic { Addressing::Basic } else { Addressing::Scalable },
+            arrivals: Mutex::default(),
+            ports_in_use: Mutex::default(),
+            _fabric: fabric,
+        })
+    }
+
+    /// The lowest that is free, since on a shared card only the first few are sure to be ours.
+    pub(crate) fn lease_port(self: &Arc<Self>) -> Result<PortLease> {
+        let mut in_use = lock(&self.ports_in_use);
+        let number = (0..=u8::MAX).find(|&number| in_use.insert(number)).ok_or_else(|| {
+            Error::new(Code::ENOSPC, "a domain has at most 256 endpoints; close some")
+        })?;
+        Ok(PortLease { number, domain: Arc::clone(self) })
+    }
+
+    /// Refuses to join objects of different domains.
+    pub(crate) fn check_is(self: &Arc<Self>, other: &Arc<Self>) -> Result {
+        Arc::ptr_eq(self, other).then_some(()).ok_or_else(|| {
+            Error::new(Code::EDOMAIN, "the two objects are of different domains; open both in one")
+        })
+    }
+}
+
+impl PortLease {
+    pub(crate) fn port(&self) -> Port {
+        Port::new(self.number)
+    }
+}
+
+impl Drop for PortLease {
+    fn drop(&mut self) {
+        lock(&self.domain.ports_in_use).remove(&self.number);
+    }
+}

@@ -1,0 +1,78 @@
+//! Failures, as libfabric's codes and the library's explanations.
+
+use std::ffi::c_int;
+use std::fmt;
+
+use huygens::ErrorKind;
+
+use crate::abi::{Code, Flags};
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
+
+/// C gets the code. The explanation goes to libfabric's log, or into an error entry.
+#[derive(Clone, Debug)]
+pub(crate) struct Error {
+    pub(crate) code: Code,
+    /// The NIC's return code, or 0.
+    pub(crate) provider_code: c_int,
+    /// Routine outcomes have none, and so cost no allocation.
+    pub(crate) explanation: Option<Box<str>>,
+}
+
+impl Error {
+    pub(crate) const AGAIN: Self = Self::routine(Code::EAGAIN);
+
+    pub(crate) const fn routine(code: Code) -> Self {
+        Self { code, provider_code: 0, explanation: None }
+    }
+
+    #[cold]
+    pub(crate) fn new(code: Code, explanation: impl fmt::Display) -> Self {
+        Self { code, provider_code: 0, explanation: Some(explanation.to_string().into()) }
+    }
+
+    #[cold]
+    pub(crate) fn invalid(explanation: impl fmt::Display) -> Self {
+        Self::new(Code::EINVAL, explanation)
+    }
+
+    pub(crate) fn is_again(&self) -> bool {
+        self.code == Code::EAGAIN
+    }
+}
+
+impl From<huygens::Error> for Error {
+    fn from(error: huygens::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::QueueFull => return Self::AGAIN,
+            ErrorKind::UnknownKey => Code::EKEYREJECTED,
+            ErrorKind::KeyInUse => Code::ENOKEY,
+            ErrorKind::AccessDenied | ErrorKind::OutOfBounds => Code::EACCES,
+            ErrorKind::Misaligned | ErrorKind::InvalidInput => Code::EINVAL,
+            ErrorKind::Truncated => Code::ETRUNC,
+            ErrorKind::Cancelled => Code::ECANCELED,
+            ErrorKind::Mismatch => Code::ECRC,
+            ErrorKind::Storage => Code::EREMOTEIO,
+            ErrorKind::Unreachable => Code::EHOSTUNREACH,
+            ErrorKind::Exhausted if error.limit().is_some() => Code::ENOMEM,
+            ErrorKind::Exhausted => Code::ENOSPC,
+            ErrorKind::TimedOut => Code::ETIMEDOUT,
+            ErrorKind::Forked => Code::EOPBADSTATE,
+            _ => Code::EIO,
+        };
+        let provider_code = error.return_code().map_or(0, |code| code.0.into());
+        Self { provider_code, ..Self::new(code, error) }
+    }
+}
+
+impl Flags {
+    /// Refuses those that are not `known` to `what`.
+    #[inline]
+    pub(crate) fn only(self, known: Self, what: &str) -> Result<Self> {
+        if known.contains(self) {
+            return Ok(self);
+        }
+        let unknown = self.difference(known).bits();
+        Err(Error::new(Code::EBADFLAGS, format_args!("{what} takes no flags {unknown:#x}")))
+    }
+}

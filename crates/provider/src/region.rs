@@ -1,0 +1,232 @@
+//! Memory regions, and the local buffers of operations, which need not be in one.
+
+use std::sync::{Arc, Weak};
+
+use huygens::{Access, Region, Registration, RemoteKey, Slice};
+use huygens_bus::lock;
+use smallvec::SmallVec;
+
+use crate::abi::{Code, Flags};
+use crate::counter::Counter;
+use crate::domain::{Addressing, Domain};
+use crate::error::{Error, Result};
+use crate::ffi::Buffer;
+use crate::offer::{MAX_MESSAGE_BYTES, MAX_PARTS};
+
+const USES_THAT_READ: Flags = Flags::SEND.union(Flags::WRITE).union(Flags::REMOTE_READ);
+const USES_THAT_WRITE: Flags =
+    Flags::RECV.union(Flags::READ).union(Flags::REMOTE_WRITE).union(Flags::COLLECTIVE);
+
+#[derive(Debug)]
+pub(crate) struct MemoryRegion {
+    pub(crate) region: Region,
+    pub(crate) key: u64,
+    /// Where the program has its first byte.
+    start: usize,
+    is_read_only: bool,
+    domain: Arc<Domain>,
+}
+
+/// What a program asks of a region.
+#[derive(Debug)]
+pub(crate) struct Wish {
+    pub(crate) uses: Flags,
+    pub(crate) key: u64,
+    /// Whom findings name.
+    pub(crate) caller: String,
+}
+
+impl Wish {
+    fn is_read_only(&self) -> bool {
+        self.uses.intersects(USES_THAT_READ) && !self.uses.intersects(USES_THAT_WRITE)
+    }
+
+    /// The library's form of it, with `more` rights than libfabric has names for.
+    pub(crate) fn registration(&self, domain: &Domain, more: Access) -> Registration {
+        let mut access = more;
+        access.set(Access::REMOTE_READ, self.uses.contains(Flags::REMOTE_READ));
+        access.set(Access::REMOTE_WRITE, self.uses.contains(Flags::REMOTE_WRITE));
+        let how = Registration::new(access).caller(&self.caller);
+        let how = if self.is_read_only() { how.read_only() } else { how };
+        match domain.addressing {
+            Addressing::Basic => how.locatable(),
+            Addressing::Scalable => how.key(RemoteKey(self.key)),
+        }
+    }
+}
+
+impl MemoryRegion {
+    pub(crate) fn register(domain: &Arc<Domain>, buffer: Buffer, wish: &Wish) -> Result<Arc<Self>> {
+        let region = buffer.register(&domain.nic, wish.registration(domain, Access::NONE))?;
+        Self::adopt(domain, region, buffer.address(), wish)
+    }
+
+    /// Takes over a region that was made from [`Wish::registration`].
+    pub(crate) fn adopt(
+        domain: &Arc<Domain>,
+        region: Region,
+        start: usize,
+        wish: &Wish,
+    ) -> Result<Arc<Self>> {
+        let key = region.locating_key().map_or(wish.key, |key| key.0);
+        let (is_read_only, domain) = (wish.is_read_only(), Arc::clone(domain));
+        let this = Arc::new(Self { region, key, start, is_read_only, domain });
+        if !this.region.descriptor().access().is_empty() {
+            lock(&this.domain.arrivals).add_region(&this)?;
+        }
+        Ok(this)
+    }
+
+    /// Has `counter` count the writes and atomics that peers do to it.
+    pub(crate) fn bind(&self, counter: &Counter, flags: Flags) -> Result {
+        self.domain.check_is(&counter.domain)?;
+        if flags != Flags::REMOTE_WRITE {
+            return Err(Error::new(Code::EBADFLAGS, "a region counts only FI_REMOTE_WRITE"));
+        }
+        self.count(&[huygens::Arrivals::Writes, huygens::Arrivals::FetchingAtomics], counter)
+    }
+
+    fn count(&self, kinds: &[huygens::Arrivals], counter: &Counter) -> Result {
+        let in_nic = counter.in_nic()?;
+        kinds.iter().try_for_each(|&kind| Ok(self.region.count(kind, in_nic)?))
+    }
+
+    #[inline]
+    fn slice_for(&self, buffer: Buffer, usage: Usage) -> Option<Slice<'_>> {
+        let start = buffer.address().checked_sub(self.start)?;
+        let end = start.checked_add(buffer.len()).filter(|&end| end <= self.region.len())?;
+        (usage == Usage::Source || !self.is_read_only).then(|| self.region.slice(start..end))
+    }
+}
+
+/// The counters that endpoints have for peers' accesses. A region is the domain's, and an access
+/// passes through no endpoint, so each counts the accesses to every region.
+#[derive(Debug, Default)]
+pub(crate) struct Arrivals {
+    regions: Vec<Weak<MemoryRegion>>,
+    counters: Vec<(&'static [huygens::Arrivals], Weak<Counter>)>,
+}
+
+impl Arrivals {
+    pub(crate) const WRITES: &[huygens::Arrivals] = &[huygens::Arrivals::Writes];
+    pub(crate) const READS: &[huygens::Arrivals] =
+        &[huygens::Arrivals::Reads, huygens::Arrivals::FetchingAtomics];
+
+    fn add_region(&mut self, region: &Arc<MemoryRegion>) -> Result {
+        for (kinds, counter) in &self.counters {
+            counter.upgrade().map_or(Ok(()), |counter| region.count(kinds, &counter))?;
+        }
+        if self.regions.len() == self.regions.capacity() {
+            self.regions.retain(|region| region.strong_count() > 0);
+        }
+        self.regions.push(Arc::downgrade(region));
+        Ok(())
+    }
+
+    pub(crate) fn add_counter(
+        &mut self,
+        kinds: &'static [huygens::Arrivals],
+        counter: &Arc<Counter>,
+    ) -> Result {
+        self.counters.retain(|(_, counter)| counter.strong_count() > 0);
+        match self.counters.iter().find(|(counted, _)| *counted == kinds) {
+            Some((_, other)) if other.as_ptr() == Arc::as_ptr(counter) => return Ok(()),
+            Some(_) => {
+                return Err(Error::invalid(
+                    "a domain's endpoints share one counter for each kind of remote access; bind the same one, or bind counters to regions",
+                ));
+            }
+            None => {}
+        }
+        for region in self.regions.iter().filter_map(Weak::upgrade) {
+            region.count(kinds, counter)?;
+        }
+        self.counters.push((kinds, Arc::downgrade(counter)));
+        Ok(())
+    }
+}
+
+/// What the NIC does with a local buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Source,
+    Sink,
+}
+
+/// One local buffer of an operation, with the region that its descriptor names.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Part<'call> {
+    pub(crate) buffer: Buffer,
+    pub(crate) region: Option<&'call MemoryRegion>,
+}
+
+/// A part as the NIC can reach it. It may be dropped once its operation is posted.
+#[derive(Debug)]
+pub(crate) enum Lent<'call> {
+    Registered(Slice<'call>),
+    Cached(Region),
+}
+
+impl<'call> Part<'call> {
+    /// A descriptor is only a short cut: without one that serves, the cache registers the buffer.
+    #[inline]
+    pub(crate) fn lend(&self, domain: &'call Domain, usage: Usage) -> Result<Lent<'call>> {
+        if let Some(slice) = self.region.and_then(|region| region.slice_for(self.buffer, usage)) {
+            return Ok(Lent::Registered(slice));
+        }
+        if self.buffer.len() == 0 {
+            return Ok(Lent::Registered((&domain.empty).into()));
+        }
+        let how = Registration::new(Access::NONE);
+        let how = if usage == Usage::Source { how.read_only() } else { how };
+        self.buffer.register_cached(&domain.nic, how).map(Lent::Cached)
+    }
+}
+
+impl Lent<'_> {
+    #[inline]
+    pub(crate) fn slice(&self) -> Slice<'_> {
+        match self {
+            Self::Registered(slice) => *slice,
+            Self::Cached(region) => region.into(),
+        }
+    }
+}
+
+/// Gives `post` the parts as the NIC can reach them: at least one slice.
+#[inline]
+pub(crate) fn with_slices<T>(
+    parts: &[Part<'_>],
+    domain: &Domain,
+    usage: Usage,
+    post: impl FnOnce(&[Slice<'_>]) -> Result<T>,
+) -> Result<T> {
+    match parts {
+        [] => post(&[(&domain.empty).into()]),
+        [part] => post(&[part.lend(domain, usage)?.slice()]),
+        _ => {
+            let lent = parts.iter().map(|part| part.lend(domain, usage));
+            let lent = lent.collect::<Result<Vec<_>>>()?;
+            post(&lent.iter().map(Lent::slice).collect::<SmallVec<[_; MAX_PARTS]>>())
+        }
+    }
+}
+
+/// Gives `post` the parts' bytes in one piece.
+#[inline]
+pub(crate) fn with_bytes<T>(parts: &[Part<'_>], post: impl FnOnce(&[u8]) -> T) -> T {
+    match parts {
+        [part] => post(part.buffer.bytes()),
+        _ => post(&parts.iter().map(|part| part.buffer.bytes()).collect::<Vec<_>>().concat()),
+    }
+}
+
+/// How many bytes they have, if one operation can move that many.
+#[inline]
+pub(crate) fn length_of(parts: &[Part<'_>]) -> Result<usize> {
+    let length = parts.iter().map(|part| part.buffer.len()).fold(0, usize::saturating_add);
+    (length <= MAX_MESSAGE_BYTES).then_some(length).ok_or_else(|| {
+        let reason = format_args!("one operation moves under 4 GiB, not {length} bytes; split it");
+        Error::new(Code::EMSGSIZE, reason)
+    })
+}
