@@ -36,6 +36,8 @@ const OPEN_MPI: &[(&str, &str)] = &[
 /// Makes libfabric, MPICH and Open MPI use the provider in `folder`, and nothing else.
 pub(super) fn select_provider(command: &mut Command, folder: &Path) {
     command.env("FI_PROVIDER_PATH", folder).env("FI_PROVIDER", PROVIDER);
+    // The provider would prefer these to the job's own device and fabric.
+    command.env_remove("FI_HUYGENS_DEVICE").env_remove("FI_HUYGENS_FABRIC");
     command.envs(MPICH.iter().chain(OPEN_MPI).copied());
 }
 

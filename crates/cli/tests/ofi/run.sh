@@ -44,5 +44,6 @@ clients=crates/cli/tests/ofi/clients
 "$environments/mpich/bin/mypy" --strict --cache-dir "$environments/mypy" "$clients"
 
 # With --workspace the features are those of `cargo test --workspace`, so nothing is built twice.
-cargo test --locked --workspace --lib -- --ignored abi::
+cargo test --locked --workspace --lib --quiet -- --ignored libfabrics_headers |
+    grep -F 'ok. 1 passed' || fail "the provider's structures were not found equal to libfabric's"
 cargo test --locked --workspace --test ofi -- --include-ignored "$@"
