@@ -164,7 +164,7 @@ impl<'memory> Operation<'memory> {
     /// The region must give one of the rights to flush, persist or verify. An endpoint's chains on
     /// one region make their atomic writes in the order posted, but the failure of one chain does
     /// not stop the next. Operations posted later can pass a chain's steps, unless they are
-    /// flushes, or follow a [fence](crate::Endpoint::fence).
+    /// flushes of its region, or follow a [fence](crate::Endpoint::fence).
     ///
     /// ```
     /// use huygens::{Access, Algorithm, Domain, Operation};

@@ -31,7 +31,7 @@ impl Endpoint {
         match operation.work {
             Work::Chain(_) | Work::Digest(..) | Work::Verify(..) => true,
             // The NIC's flush would pass the stores that an agent has still to make.
-            Work::Flush(_) if self.has_open_chains() => true,
+            Work::Flush(_) if self.has_open_chain_on(operation.place.region) => true,
             _ => operation.level == Level::Commit && !operation.place.region.traits.is_steered,
         }
     }

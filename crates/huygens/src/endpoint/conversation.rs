@@ -243,6 +243,11 @@ impl Endpoint {
         self.conversations.as_ref().is_some_and(|conversations| !conversations.open.is_empty())
     }
 
+    pub(super) fn has_open_chain_on(&self, region: &RemoteRegion) -> bool {
+        let mut open = self.conversations.iter().flat_map(|conversations| &conversations.open);
+        open.any(|chain| chain.region.identity() == region.identity())
+    }
+
     fn clock(&self) -> Clock {
         Clock { now: self.domain.0.host.scheduler.now(), peer_timeout: self.domain.0.peer_timeout }
     }

@@ -160,3 +160,13 @@ fn persistent_memory_goes_by_its_pointer_or_by_the_address_that_it_is_given() {
     assert_eq!(base_of_part(&rig.memory), rig.memory.as_ptr().addr().get() as u64 + 24);
     assert_eq!(base_of_part(&rig.memory.clone().at_address(0x5000)), 0x5018);
 }
+
+#[test]
+fn a_chain_on_one_region_does_not_make_a_flush_of_another_need_an_agent() {
+    let mut rig = Rig::new(huygens::Platform::File);
+    let how = Registration::new(Access::REMOTE_WRITE).key(RemoteKey(7));
+    let _plain = rig.server.allocate(8, how).unwrap();
+    let peer = rig.client.connect_domain(&rig.server.address()).unwrap();
+    rig.endpoint.post(Operation::persist(&rig.remote)).unwrap();
+    rig.endpoint.flush(&peer.scalable(RemoteKey(7), EVERY_RIGHT)).unwrap();
+}
