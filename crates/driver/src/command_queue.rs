@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use huygens_bus::{DmaAccess, DmaMapping, lock};
+use huygens_bus::{DmaAccess, DmaMapping, Memory, lock};
 use huygens_cassini::CommandQueueId;
 use huygens_cassini::bar::BarOffset;
 use huygens_cassini::command::{FIRST_SLOT, MAX_SLOTS, MIN_SLOTS, SLOT_BYTES};
@@ -16,11 +16,48 @@ use crate::hardware::{BRIEF, DRIVER_CONTEXT, Hardware};
 use crate::rings::{CommandRing, Doorbell, RingKind};
 use crate::{CommunicationProfile, Error, EventQueue, ResourceGroup};
 
-/// Writes the read pointer back every 16 slots, and whenever the ring is empty.
-const EAGER_POLICY: u8 = 1;
-/// Writes it back every 256 slots only, which suits a ring with several times as many.
-const LAZY_POLICY: u8 = 3;
-const LAZY_FROM_SLOTS: u32 = 1024;
+/// A ring of this size has several times the slots that the laziest policy holds back.
+const LAZY_FROM_SLOTS: usize = 1024;
+
+/// When the NIC writes a queue's read pointer back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteBackPolicy {
+    /// On every advance.
+    Always = 0,
+    /// Every 16 slots, and whenever the ring is empty.
+    OftenAndWhenEmpty = 1,
+    /// Every 256 slots, and whenever the ring is empty.
+    SeldomAndWhenEmpty = 2,
+    /// Every 256 slots only.
+    Seldom = 3,
+}
+
+/// How to make a command queue.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CommandQueueOptions {
+    /// What it is for.
+    pub kind: RingKind,
+    /// The least number of 64-byte slots that it has.
+    pub slots: usize,
+    /// When its read pointer is written back.
+    pub policy: WriteBackPolicy,
+}
+
+impl CommandQueueOptions {
+    /// A queue with the policy that suits its size.
+    pub fn new(kind: RingKind, slots: usize) -> Self {
+        let is_large = slots > LAZY_FROM_SLOTS / 2;
+        let policy =
+            if is_large { WriteBackPolicy::Seldom } else { WriteBackPolicy::OftenAndWhenEmpty };
+        Self { kind, slots, policy }
+    }
+}
+
+/// A command queue, for a caller that fills its ring by other means. It lasts as long as its clones
+/// and its ring.
+#[derive(Clone, Debug)]
+pub struct CommandQueue(Arc<Queue>);
 
 /// What a [`CommandRing`] keeps alive.
 #[derive(Debug)]
@@ -47,8 +84,8 @@ impl ResourceGroup {
         profile: &CommunicationProfile,
         errors: Option<&EventQueue>,
     ) -> Result<CommandRing, Error> {
-        self.check_owns(Some(profile.group()), "communication profile")?;
-        self.create_command_queue(RingKind::Transmit, slots, Some(profile), errors)
+        let options = CommandQueueOptions::new(RingKind::Transmit, slots);
+        Ok(self.create_command_queue(&options, Some(profile), errors)?.1)
     }
 
     /// Like [`Self::create_transmit_queue`], for commands on counting events and those that they
@@ -62,11 +99,8 @@ impl ResourceGroup {
         profile: &CommunicationProfile,
         errors: Option<&EventQueue>,
     ) -> Result<CommandRing, Error> {
-        self.check_owns(Some(profile.group()), "communication profile")?;
-        require(profile.local_id().get() == 0, || {
-            "a triggered queue can send only under its group's first profile".into()
-        })?;
-        self.create_command_queue(RingKind::Triggered, slots, Some(profile), errors)
+        let options = CommandQueueOptions::new(RingKind::Triggered, slots);
+        Ok(self.create_command_queue(&options, Some(profile), errors)?.1)
     }
 
     /// Creates a target queue of at least `slots` 64-byte slots. A command that it cannot run is
@@ -79,18 +113,31 @@ impl ResourceGroup {
         slots: usize,
         errors: Option<&EventQueue>,
     ) -> Result<CommandRing, Error> {
-        self.create_command_queue(RingKind::Target, slots, None, errors)
+        let options = CommandQueueOptions::new(RingKind::Target, slots);
+        Ok(self.create_command_queue(&options, None, errors)?.1)
     }
 
-    fn create_command_queue(
+    /// Creates a command queue of any kind. All but a target queue need a profile.
+    ///
+    /// # Errors
+    /// As for the function that creates that kind.
+    pub fn create_command_queue(
         &self,
-        kind: RingKind,
-        slots: usize,
+        &CommandQueueOptions { kind, slots, policy }: &CommandQueueOptions,
         profile: Option<&CommunicationProfile>,
         errors: Option<&EventQueue>,
-    ) -> Result<CommandRing, Error> {
+    ) -> Result<(CommandQueue, CommandRing), Error> {
         let hardware = self.hardware();
         hardware.check_usable()?;
+        require(profile.is_none() == (kind == RingKind::Target), || {
+            "a queue that sends needs a communication profile, and a target queue takes none".into()
+        })?;
+        if let Some(profile) = profile {
+            self.check_owns(Some(profile.group()), "communication profile")?;
+            require(kind != RingKind::Triggered || profile.local_id().get() == 0, || {
+                "a triggered queue can send only under its group's first profile".into()
+            })?;
+        }
         errors.map_or(Ok(()), |errors| self.check_owns(errors.group(), "event queue"))?;
         require(slots <= MAX_SLOTS as usize, || {
             format!("a command queue has at most {MAX_SLOTS} slots, not {slots}")
@@ -106,13 +153,35 @@ impl ResourceGroup {
         let doorbell = Doorbell::new(Arc::clone(&hardware.bus.bar), BarOffset::launch_page(id));
         let ring =
             CommandRing::new(queue.ring.memory().clone(), doorbell.keeping(queue.clone()), kind)?;
-        queue.start(hardware, slots)?;
-        Ok(ring)
+        queue.start(hardware, slots, policy)?;
+        Ok((CommandQueue(queue), ring))
+    }
+}
+
+impl CommandQueue {
+    /// Its number, which gives its [launch page](BarOffset::launch_page).
+    pub fn id(&self) -> CommandQueueId {
+        self.0.id
+    }
+
+    /// Its ring, which starts with its status.
+    pub fn memory(&self) -> &Memory {
+        self.0.ring.memory()
+    }
+
+    /// How many of its commands have been begun and not yet answered.
+    ///
+    /// # Errors
+    /// If the device has gone or failed.
+    pub fn unanswered(&self) -> Result<u32, Error> {
+        let hardware = self.0.group.hardware();
+        hardware.check_usable()?;
+        Ok(hardware.registers.read(QueueRegisters::of(self.0.id).unanswered).mem_q_ack_ctr().into())
     }
 }
 
 impl Queue {
-    fn start(&self, hardware: &Hardware, slots: u32) -> Result<(), Error> {
+    fn start(&self, hardware: &Hardware, slots: u32, policy: WriteBackPolicy) -> Result<(), Error> {
         let (registers, own) = (&hardware.registers, QueueRegisters::of(self.id));
         let descriptor = TransmitQueue::new()
             .with_mem_q_eq(self.errors.as_ref().map_or(EventQueueId::ZERO, EventQueue::id))
@@ -120,7 +189,7 @@ impl Queue {
             .with_mem_q_max_ptr((slots - 1) as u16)
             .with_mem_q_rgid(self.group.id())
             .with_mem_q_acid(DRIVER_CONTEXT)
-            .with_mem_q_policy(if slots >= LAZY_FROM_SLOTS { LAZY_POLICY } else { EAGER_POLICY });
+            .with_mem_q_policy(policy as u8);
         registers.write(own.write_pointer, |pointer| pointer.with_mem_q_wr_ptr(FIRST_SLOT as u16));
         match self.id {
             CommandQueueId::Transmit(id) => {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use huygens_bus::{Bus, Memory};
 use huygens_cassini::csr::errors::ErrorFlag;
+use huygens_cassini::csr::inbound_engine as inbound;
 use huygens_cassini::csr::telemetry::{COUNT_MASK, Counter};
-use huygens_cassini::{NodeId, ProcessBits};
+use huygens_cassini::{AtomicOperation, NodeId, ProcessBits};
 
 use crate::hardware::Hardware;
 use crate::retry::RetryHandler;
@@ -96,6 +97,25 @@ impl Device {
     pub fn counter(&self, counter: Counter) -> Result<u64, Error> {
         self.hardware.check_reachable()?;
         Ok(counter.offsets().map(|offset| self.bus().bar.read(offset) & COUNT_MASK).sum())
+    }
+
+    /// Has the NIC run one operation, or none, as a PCIe fetch-add whenever it arrives for a 32- or
+    /// 64-bit integer. That is the only way to add atomically with the host's CPUs.
+    ///
+    /// # Errors
+    /// If the operation takes two operands, or the device has gone or failed.
+    pub fn remap_to_fetch_add(&self, operation: Option<AtomicOperation>) -> Result<(), Error> {
+        self.hardware.check_usable()?;
+        let enabled = operation.map_or(Ok(0), |operation| {
+            inbound::offload_shift(operation).map(|shift| 0xf_u64 << shift).ok_or_else(|| {
+                Error::InvalidArgument(format!("{operation} is not an atomic with one operand"))
+            })
+        })?;
+        let registers = &self.hardware.registers;
+        registers.clear(inbound::OFFLOAD_CODES);
+        registers.write(inbound::ATOMIC_OFFLOAD.viewed_as(), |_| enabled);
+        registers.flush();
+        Ok(())
     }
 
     /// The error flags raised since the last call. Most only record a refused request.

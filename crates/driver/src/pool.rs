@@ -36,6 +36,16 @@ impl<Id: Into<usize>> Pool<Id> {
         number.map(self.make).ok_or(Error::Exhausted { what: self.what, limit: self.all.len() })
     }
 
+    /// Takes the lowest free number among `wanted`.
+    pub(crate) fn take_within(&self, wanted: Range<usize>) -> Result<Id, Error> {
+        let Free { never_used, returned } = &mut *lock(&self.free);
+        let limit = wanted.len();
+        returned.extend(never_used.by_ref().take(wanted.end));
+        let number = returned.iter().copied().find(|number| wanted.contains(number));
+        let number = number.and_then(|number| returned.take(&number));
+        number.map(self.make).ok_or(Error::Exhausted { what: self.what, limit })
+    }
+
     /// Takes a number here and one from `other`, or neither.
     pub(crate) fn take_with<Other: Into<usize>>(
         &self,

@@ -21,7 +21,7 @@ use crate::profile::check_network;
 use crate::{Device, Error, EventQueue, ResourceGroup};
 
 /// The word of a portal's entry that holds its state. The hardware owns the two before it.
-const STATE_WORD: usize = 3;
+pub(crate) const STATE_WORD: usize = 3;
 
 /// How to make a portal.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +42,8 @@ pub struct PortalOptions {
     pub falls_back_to_software: bool,
     /// Its locally managed entries take restricted requests, as a tree's reduction packets are.
     pub packs_restricted: bool,
+    /// Senders and entries name a rank in place of a node.
+    pub uses_ranks: bool,
 }
 
 impl PortalOptions {
@@ -110,6 +112,7 @@ impl ResourceGroup {
                 .with_do_space_check(options.checks_space || needs_permit && cache_permit.is_none())
                 .with_en_flowctrl(options.has_flow_control)
                 .with_en_restricted_unicast_lm(options.packs_restricted)
+                .with_use_logical(options.uses_ranks)
                 .with_use_long_event(options.has_long_events)
                 .with_en_event_match(options.has_match_events)
                 .with_en_sw_hw_st_chng(options.falls_back_to_software)
@@ -128,6 +131,10 @@ impl Portal {
     /// How target commands and events name it.
     pub fn id(&self) -> PortalId {
         self.0.id
+    }
+
+    pub(crate) fn hardware(&self) -> &Hardware {
+        self.0.group.hardware()
     }
 
     /// Leads the requests for an endpoint of this NIC here.
@@ -217,23 +224,32 @@ impl Entry {
 /// The hardware does not free the entries of a portal that is reset.
 fn free_list_entries(hardware: &Hardware, portal: &engine::Portal) {
     let (registers, owner) = (&hardware.registers, usize::from(portal.pe_num()));
-    for ends in PortalList::ALL.iter().map(|&list| portal.list(list)) {
-        let mut next = ends.list_vld().then(|| usize::from(ends.head()));
-        // The bound ends a list that a broken device makes circular.
-        for _ in 0..ENTRIES_PER_ENGINE {
-            let Some(index) = next else { break };
-            let entry = engine::LIST_ENTRIES.at(owner * ENTRIES_PER_ENGINE + index);
-            let link: ListLink = registers.read(entry.viewed_as());
-            next = link.vld().then(|| link.addr().into());
-            let free_word =
-                engine::FREE_MASK.at(owner * FREE_WORDS_PER_ENGINE + index % FREE_WORDS_PER_ENGINE);
-            registers
-                .write(free_word, |free| free.with_free_mask(1 << (index / FREE_WORDS_PER_ENGINE)));
-            registers.write(engine::POOL_FREE.at(owner), |free| {
-                free.with_free_en(true).with_le_pool(portal.le_pool())
-            });
-        }
+    for index in PortalList::ALL.iter().flat_map(|&list| walk_list(hardware, portal, list)) {
+        let free_word =
+            engine::FREE_MASK.at(owner * FREE_WORDS_PER_ENGINE + index % FREE_WORDS_PER_ENGINE);
+        registers
+            .write(free_word, |free| free.with_free_mask(1 << (index / FREE_WORDS_PER_ENGINE)));
+        registers.write(engine::POOL_FREE.at(owner), |free| {
+            free.with_free_en(true).with_le_pool(portal.le_pool())
+        });
     }
+}
+
+/// The places of a list's entries within its engine. Each link is read before its entry is given.
+pub(crate) fn walk_list(
+    hardware: &Hardware,
+    portal: &engine::Portal,
+    list: PortalList,
+) -> impl Iterator<Item = usize> {
+    let (ends, first) = (portal.list(list), usize::from(portal.pe_num()) * ENTRIES_PER_ENGINE);
+    let next = move |&index: &usize| {
+        let link: ListLink =
+            hardware.registers.read(engine::LIST_ENTRIES.at(first + index).viewed_as());
+        link.vld().then(|| link.addr().into())
+    };
+    // The bound ends a list that a broken device makes circular.
+    std::iter::successors(ends.list_vld().then(|| ends.head().into()), next)
+        .take(ENTRIES_PER_ENGINE)
 }
 
 impl Drop for Entry {

@@ -153,6 +153,7 @@ impl Nic {
             kind,
             reports_send: kind.writes() && !command.event_send_disable(),
             reports_success: !command.event_success_disable(),
+            is_high_rate: profile.hrp_vld() && command.restricted() && !kind.fetches(),
             send_tally: tally(kind.writes() && command.event_ct_send()),
             answer_tally: tally(counts_answer),
             bytes,

@@ -1,9 +1,10 @@
 //! What the initiator's software learns of a message: its events, and its counts.
 
-use huygens_cassini::csr::command_queues;
+use huygens_cassini::csr::{command_queues, telemetry};
 use huygens_cassini::event::{InitiatorLongEvent, InitiatorShortEvent};
 use huygens_cassini::{
-    EventQueueId, EventSize, EventType, Layout, PortalList, ReturnCode, TransmitQueueId,
+    EventQueueId, EventSize, EventType, Layout, PACKET_PAYLOAD_BYTES, PortalList, ReturnCode,
+    TransmitQueueId,
 };
 use huygens_sim_fabric::RequestKind;
 
@@ -21,6 +22,8 @@ pub(crate) struct Completion {
     pub(crate) kind: RequestKind,
     pub(crate) reports_send: bool,
     pub(crate) reports_success: bool,
+    /// A switch acknowledges it, so what its target makes of it is never heard.
+    pub(crate) is_high_rate: bool,
     pub(crate) send_tally: Tally,
     pub(crate) answer_tally: Tally,
     /// The size of the message.
@@ -55,8 +58,14 @@ impl Nic {
     }
 
     #[inline]
-    pub(crate) fn report_answered(&mut self, completion: &Completion, outcome: Outcome) {
+    pub(crate) fn report_answered(&mut self, completion: &Completion, mut outcome: Outcome) {
         self.add_to_unanswered(completion, -1);
+        if completion.is_high_rate && outcome.failure.is_none_or(|(_, at_target)| at_target) {
+            (outcome.failure, outcome.accepted_bytes) = (None, completion.bytes);
+            for _ in 0..(completion.bytes as usize).div_ceil(PACKET_PAYLOAD_BYTES).max(1) {
+                self.count(telemetry::HIGH_RATE_ACKNOWLEDGEMENTS);
+            }
+        }
         let (code, at_target) = outcome.failure.unwrap_or((ReturnCode::OK, false));
         self.tally(completion.answer_tally, code, outcome.accepted_bytes);
         let is_own_get = completion.queue.is_none();

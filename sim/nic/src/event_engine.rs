@@ -33,8 +33,10 @@ struct Queue {
     reserved: usize,
     /// It has interrupted, and will not again until software stores its state word.
     is_interrupt_blocked: bool,
-    /// Counts losses, and serves as the status block's timestamp.
-    losses: u32,
+    /// Counts the status blocks written, and serves as their timestamp.
+    reports: u32,
+    /// The sequence number of its latest loss, which software echoes to acknowledge it.
+    loss: Option<bool>,
 }
 
 #[derive(Debug)]
@@ -122,6 +124,9 @@ impl Nic {
             let place = FIRST_BLOCK + queue.next;
             queue.next = if place + 1 < total_blocks(&descriptor) { queue.next + 1 } else { 0 };
             self.blocks.events.pending.push(Block::starting_with(id, place, event));
+            if descriptor.eq_sts_thld_shift() != engine::NO_THRESHOLDS {
+                self.check_thresholds(id, &descriptor);
+            }
         }
         self.count(telemetry::EVENTS);
     }
@@ -145,13 +150,20 @@ impl Nic {
 
     #[inline]
     fn free_blocks(&mut self, id: EventQueueId, descriptor: &QueueDescriptor) -> usize {
+        let unused = self.unused_blocks(id, descriptor);
+        let events = &mut self.blocks.events;
+        if events.is_jammed { 0 } else { unused.saturating_sub(events.queue(id).reserved) }
+    }
+
+    /// Promised blocks count as unused.
+    #[inline]
+    fn unused_blocks(&mut self, id: EventQueueId, descriptor: &QueueDescriptor) -> usize {
         let total = total_blocks(descriptor);
         let read = self.blocks_read(id);
         let queue = self.blocks.events.queue(id);
         let lap = if queue.next < read { total.saturating_sub(FIRST_BLOCK) } else { 0 };
         let used = (queue.next + lap).saturating_sub(read);
-        let free = total.saturating_sub(RESERVED_BLOCKS + used + queue.reserved);
-        if self.blocks.events.is_jammed { 0 } else { free }
+        total.saturating_sub(RESERVED_BLOCKS + used)
     }
 
     /// A fresh queue's read pointer is 0, which means the same as the first block.
@@ -169,15 +181,45 @@ impl Nic {
             return;
         }
         let acknowledged = self.registers.get(engine::SOFTWARE_STATE.at(id)).event_drop_seq_no();
+        self.blocks.events.queue(id).loss = Some(!acknowledged);
+        self.report_status(id, descriptor, EventQueueStatus::new());
+    }
+
+    /// A block has just been taken. Thresholds count the unused ones, and the first is the lowest.
+    #[inline(never)]
+    fn check_thresholds(&mut self, id: EventQueueId, descriptor: &QueueDescriptor) {
+        let unused = self.unused_blocks(id, descriptor);
+        let is_reached = |&number: &u8| {
+            let level = usize::from(descriptor.eq_sts_thld_base())
+                + usize::from(number) * usize::from(descriptor.eq_sts_thld_offst());
+            level << descriptor.eq_sts_thld_shift() == unused
+        };
+        if let Some(number) = (0..=descriptor.eq_sts_num_thld()).find(is_reached) {
+            let cause = EventQueueStatus::new().with_thld_sts(true).with_thld_id(number);
+            self.report_status(id, descriptor, cause);
+        }
+    }
+
+    #[cold]
+    fn report_status(
+        &mut self,
+        id: EventQueueId,
+        descriptor: &QueueDescriptor,
+        cause: EventQueueStatus,
+    ) {
+        let acknowledged = self.registers.get(engine::SOFTWARE_STATE.at(id)).event_drop_seq_no();
+        let unused = self.unused_blocks(id, descriptor);
         let events = &mut self.blocks.events;
         let queue = events.queue(id);
-        queue.losses = queue.losses.wrapping_add(1);
-        let status = EventQueueStatus::new()
-            .with_unackd_dropped_event(true)
-            .with_event_drop_seq_no(!acknowledged)
+        queue.reports = queue.reports.wrapping_add(1);
+        let status = cause
+            .with_unackd_dropped_event(queue.loss == Some(!acknowledged))
+            .with_event_drop_seq_no(queue.loss.unwrap_or(acknowledged))
+            .with_event_slots_free(unused as u32)
+            .with_event_slots_rsrvd(queue.reserved as u32)
             .with_wr_ptr((FIRST_BLOCK + queue.next) as u32)
-            .with_timestamp_ns(queue.losses)
-            .with_timestamp_ns_cpy(queue.losses);
+            .with_timestamp_ns(queue.reports)
+            .with_timestamp_ns_cpy(queue.reports);
         let words = std::array::from_fn(|word| status.words()[word]);
         events.pending.retain(|block| (block.queue, block.place) != (id, 0));
         events.pending.push(Block { queue: id, place: 0, words, used: BLOCK_WORDS });

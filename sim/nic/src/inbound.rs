@@ -1,8 +1,9 @@
 //! The inbound engine: takes a request from the cable to host memory, and makes its response.
 
 use huygens_bus::VolatileSlice;
+use huygens_cassini::atomic::AtomicFunction;
 use huygens_cassini::csr::{errors, inbound_engine, telemetry};
-use huygens_cassini::{NicAddress, PortalList, ReturnCode};
+use huygens_cassini::{AtomicOperation, NicAddress, PortalList, ReturnCode};
 use huygens_sim_fabric::{Reception, Request, RequestKind, Response};
 use huygens_sim_host::Host;
 
@@ -38,6 +39,9 @@ impl Nic {
         };
         self.count_packets(telemetry::PACKETS_RECEIVED, request.packets);
         self.count_packets(telemetry::PACKETS_SENT, request.packets);
+        if request.restricted {
+            self.count(telemetry::RESTRICTED_PACKETS);
+        }
         let payload_bytes = if request.kind.fetches() { accepted_bytes } else { 0 };
         Reception::Done(Some(Response {
             tag: request.tag,
@@ -78,6 +82,7 @@ impl Nic {
             None if !self.blocks.messages.has_room_for(request) => {
                 return Err(Fault::Failed(ReturnCode::NO_TARGET_MST));
             }
+            None if !self.readiness().can_match => return Err(Fault::NotYet),
             None => self.begin_message(request).map_err(Fault::Failed)?,
         };
         let outcome = self.move_data(host, &mut arrival, packet);
@@ -194,7 +199,11 @@ impl Nic {
         address: NicAddress,
         packet: Packet<'_>,
     ) -> Result<u128, Fault> {
-        let (function, context) = (packet.request.function, arrival.admission.context);
+        let (mut function, context) = (packet.request.function, arrival.admission.context);
+        let is_offloaded = self.becomes_fetch_add(function);
+        if is_offloaded {
+            function.operation = AtomicOperation::SUM;
+        }
         // Checked again here, since a peer can change a packet that was told to wait.
         self.check_atomic(packet.request).map_err(Fault::Failed)?;
         let bytes = packet.request.message_bytes as usize;
@@ -227,7 +236,23 @@ impl Nic {
                 (&mut new.to_le_bytes()[..bytes]).into(),
             )?;
         }
+        if is_offloaded && packet.request.kind.fetches() {
+            self.count(telemetry::HOST_FETCHING_ATOMICS);
+        }
         Ok(old)
+    }
+
+    /// Whether software has asked for a PCIe fetch-add in place of `function`.
+    #[inline]
+    fn becomes_fetch_add(&self, function: AtomicFunction) -> bool {
+        let enabled: u64 = self.registers.get(inbound_engine::ATOMIC_OFFLOAD.viewed_as());
+        enabled != 0
+            && function.operand_type.is_word_integer()
+            && function.operand_type.bytes() >= Some(4)
+            && inbound_engine::offload_shift(function.operation).is_some_and(|shift| {
+                let codes: u64 = self.registers.get(inbound_engine::OFFLOAD_CODES.viewed_as());
+                enabled >> shift & 0xf != 0 && (codes >> shift).trailing_zeros() >= 4
+            })
     }
 }
 

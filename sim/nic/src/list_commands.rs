@@ -3,7 +3,8 @@
 
 use huygens_cassini::command::{Command, ListCommand, SetStateCommand};
 use huygens_cassini::csr::list_engine::{
-    self as engine, FREE_WORDS_PER_ENGINE, ListLink, POOLS_PER_ENGINE, PoolFree, Portal,
+    self as engine, FREE_WORDS_PER_ENGINE, HeaderPlace, ListLink, POOLS_PER_ENGINE, PoolFree,
+    Portal,
 };
 use huygens_cassini::csr::{Register, command_queues};
 use huygens_cassini::{
@@ -27,6 +28,9 @@ impl Nic {
         group: ResourceGroupId,
         command: &Command<'_>,
     ) -> Result<(), Halt> {
+        if !self.readiness().can_match {
+            return Err(Halt::Wait);
+        }
         let check_portal = |id: PortalId| {
             let owner = self.registers.get(command_queues::PORTAL_OWNER.at(id)).rgid();
             owned(owner == group && group != ResourceGroupId::ZERO)
@@ -253,13 +257,14 @@ impl Nic {
         }
     }
 
-    /// Of an entry's words, only the link to the next is modelled.
+    /// Of an entry's words, only the link to the next and a header's place are modelled.
     pub(crate) fn list_entry_word(&self, at: Location) -> u64 {
-        let next =
-            self.blocks.lists.entry(EntryIndex(at.entry as u16)).and_then(|entry| entry.next);
-        next.map_or(0, |next| {
+        let (lists, index) = (&self.blocks.lists, EntryIndex(at.entry as u16));
+        let link = lists.entry(index).and_then(|entry| entry.next).map_or(0, |next| {
             ListLink::new().with_vld(true).with_addr(next.within_engine()).words()[at.word]
-        })
+        });
+        let place = lists.header(index).map(|header| HeaderPlace::of(header.place()));
+        link | place.map_or(0, |place| place.words()[at.word])
     }
 }
 

@@ -13,7 +13,7 @@ use huygens_sim_fabric::{PutForm, Request, RequestKind};
 use crate::counting::Tally;
 use crate::event_engine::Side;
 use crate::lists::{Entry, EntryIndex};
-use crate::target_events::{entry_event, request_event, shortened};
+use crate::target_events::{entry_event, match_event, request_event, shortened};
 use crate::unexpected::Header;
 use crate::{Nic, wire_header};
 
@@ -114,8 +114,22 @@ impl Nic {
             return Err(ReturnCode::INVALID_ENDPOINT);
         }
         match self.search_list(id, PortalList::PRIORITY, portal, request) {
-            Some((index, &entry)) => self.take_entry(portal, index, &entry, request),
+            Some((index, &entry)) => {
+                if !portal.is_matching() && !portal.do_space_check() {
+                    self.use_persistent_cache(index);
+                }
+                self.take_entry(portal, index, &entry, request)
+            }
             None => self.match_unexpected_request(id, portal, request),
+        }
+    }
+
+    /// The cache changes nothing but a counter, and has no limit here.
+    fn use_persistent_cache(&mut self, index: EntryIndex) {
+        let entry = self.blocks.lists.entry_mut(index);
+        let entry = entry.filter(|it| !it.command.use_once() && !it.command.manage_local());
+        if entry.is_some_and(|entry| std::mem::replace(&mut entry.is_cached, true)) {
+            self.count(telemetry::PERSISTENT_CACHE_HITS);
         }
     }
 
@@ -187,12 +201,7 @@ impl Nic {
         }
         self.blocks.events.release(event_queue, at_once);
         if reports_match {
-            let event =
-                request_event(id, request, ReturnCode::OK).with_event_type(EventType::MATCH);
-            self.post_event(
-                event_queue,
-                &event.with_ptl_list(list).with_buffer_id(command.buffer_id()),
-            );
+            self.post_event(event_queue, &match_event(command, request));
         }
         if will_unlink {
             self.free_entry(index);
@@ -306,6 +315,7 @@ impl Nic {
     }
 
     /// A refused request leaves an error event if there is room, unless its entry forbids events.
+    /// Bounds are checked only after the match, so a request that breaks them has its MATCH too.
     #[cold]
     fn refuse(
         &mut self,
@@ -319,8 +329,14 @@ impl Nic {
             self.raise(errors::OPERATION_VIOLATION);
         }
         let queue = portal.eq_handle();
-        if !entry.is_some_and(ListCommand::event_comm_disable) && self.reserve_events(queue, 1) {
-            self.blocks.events.release(queue, 1);
+        let matched = entry.filter(|_| code == ReturnCode::NO_SPACE && portal.en_event_match());
+        let blocks = 1 + usize::from(matched.is_some());
+        if !entry.is_some_and(ListCommand::event_comm_disable) && self.reserve_events(queue, blocks)
+        {
+            self.blocks.events.release(queue, blocks);
+            if let Some(entry) = matched {
+                self.post_event(queue, &match_event(entry, request));
+            }
             let buffer = entry.map(ListCommand::buffer_id).unwrap_or_default();
             self.post_event(queue, &request_event(id, request, code).with_buffer_id(buffer));
         }

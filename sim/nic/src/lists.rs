@@ -38,6 +38,8 @@ pub(crate) struct Entry {
     pub(crate) command: ListCommand,
     pub(crate) context: ContextId,
     pub(crate) pool: u8,
+    /// A request has brought it into the cache of persistent entries.
+    pub(crate) is_cached: bool,
     pub(crate) next: Option<EntryIndex>,
     previous: Option<EntryIndex>,
     /// Rises with every append, and so orders entries that are indexed apart.
@@ -98,8 +100,9 @@ impl Lists {
         let (entries, place) =
             (&mut self.entries[index.engine()], usize::from(index.within_engine()));
         entries.resize(entries.len().max(place + 1), None);
+        let (next, sequence) = (None, self.appends);
         entries[place] =
-            Some(Entry { command, context, pool, next: None, previous, sequence: self.appends });
+            Some(Entry { command, context, pool, is_cached: false, next, previous, sequence });
     }
 
     /// Adds a header at the end of a portal's unexpected list. `index` must be free.
@@ -116,6 +119,10 @@ impl Lists {
             .with_match_bits(header.request.match_bits);
         self.append(index, command, ContextId::ZERO, pool);
         self.headers.insert(index, header);
+    }
+
+    pub(crate) fn header(&self, index: EntryIndex) -> Option<&Header> {
+        self.headers.get(&index)
     }
 
     /// A portal's unexpected headers, oldest first.

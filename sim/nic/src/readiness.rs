@@ -4,7 +4,7 @@
 //! that a packet needs moves no packets.
 
 use huygens_cassini::csr::{
-    self, command_queues as queues, connection_tables as connections, inbound_engine,
+    self, command_queues as queues, connection_tables as connections, inbound_engine, list_engine,
     network_interface, outbound_engine as outbound,
 };
 
@@ -22,6 +22,8 @@ pub(crate) struct Readiness {
     /// One bit for each prefetch queue whose commands can leave the NIC.
     sending_flows: u64,
     pub(crate) can_answer: bool,
+    /// Requests and target commands can reach the matching engines.
+    pub(crate) can_match: bool,
 }
 
 impl Readiness {
@@ -59,6 +61,7 @@ impl Nic {
                 && !self.defects.has(Defect::LinkDown)
                 && self.channel_works(RESPONSE_CHANNEL)
                 && self.can_receive(),
+            can_match: self.registers.get(list_engine::CREDITS).rrq_cdts() > 0,
         })
     }
 

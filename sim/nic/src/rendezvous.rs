@@ -86,6 +86,7 @@ impl Nic {
             kind: RequestKind::Get,
             reports_send: false,
             reports_success: !entry.event_success_disable(),
+            is_high_rate: false,
             send_tally: Tally::NONE,
             answer_tally: Tally::new(entry.ct(), counts, entry.event_ct_bytes()),
             bytes: fit.taken - delivered,

@@ -57,6 +57,13 @@ pub(crate) fn request_event(
         .with_cswap_op(request.function.comparison)
 }
 
+pub(crate) fn match_event(entry: &ListCommand, request: &Request) -> TargetLongEvent {
+    request_event(entry.ptlte_index(), request, ReturnCode::OK)
+        .with_event_type(EventType::MATCH)
+        .with_ptl_list(entry.ptl_list())
+        .with_buffer_id(entry.buffer_id())
+}
+
 pub(crate) fn shortened(event: &TargetLongEvent) -> TargetShortEvent {
     TargetShortEvent::new()
         .with_event_size(EventSize::BYTES_32)

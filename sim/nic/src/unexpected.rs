@@ -5,7 +5,7 @@ use huygens_cassini::command::ListCommand;
 use huygens_cassini::csr::list_engine::{self as engine, Portal};
 use huygens_cassini::event::TargetLongEvent;
 use huygens_cassini::{ContextId, EventType, NicAddress, PortalList, ReturnCode, TargetOpcode};
-use huygens_sim_fabric::Request;
+use huygens_sim_fabric::{PutForm, Request};
 
 use crate::Nic;
 use crate::counting::Tally;
@@ -22,6 +22,14 @@ pub(crate) struct Header {
 }
 
 impl Header {
+    /// An entry has room for only one of the two.
+    pub(crate) fn place(&self) -> u64 {
+        match self.request.form {
+            PutForm::Rendezvous { offset_is_for_get: true, .. } => self.request.remote_offset,
+            _ => self.start.0,
+        }
+    }
+
     /// The vendor's software expects no remote offset in these events.
     fn event(&self, command: &ListCommand, event_type: EventType, room: u32) -> TargetLongEvent {
         request_event(command.ptlte_index(), &self.request, ReturnCode::OK)

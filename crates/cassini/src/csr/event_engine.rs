@@ -224,3 +224,6 @@ layouts! {
         word 6 { spare: u8[3], _: 61, }
     }
 }
+
+/// The `eq_sts_thld_shift` that turns the reports of fill levels off.
+pub const NO_THRESHOLDS: u8 = 0x1f;

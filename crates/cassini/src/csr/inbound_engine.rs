@@ -1,6 +1,6 @@
 //! The inbound engine (IXE): parsing requests and writing their data.
 
-use crate::NodeId;
+use crate::{AtomicOperation, NodeId};
 
 registers! {
     /// The write queues that each service code uses.
@@ -17,6 +17,8 @@ registers! {
     DISPATCH_ORDER: DispatchOrder = "c2_ixe_cfg_disp_ord" at 0x4280_07a8;
     /// Which atomics become PCIe atomics.
     ATOMIC_OFFLOAD: AtomicOffload = "c_ixe_cfg_amo_offload_en" at 0x4280_0800;
+    /// The PCIe atomic that each one-operand atomic becomes. Code 0 is a fetch-add.
+    OFFLOAD_CODES: OffloadCodes = "c_ixe_cfg_amo_offload_code_1op" at 0x4280_0808;
     /// One bit a service code: a switch acknowledges its puts.
     HIGH_RATE_PUT: HighRatePut = "c_ixe_cfg_hrp" at 0x4280_0918;
     /// This NIC's node id, and for which priorities other destinations are discarded.
@@ -104,6 +106,22 @@ layouts! {
         }
     }
 
+    /// The fields of [`OFFLOAD_CODES`].
+    pub struct OffloadCodes[1] {
+        word 0 {
+            op_min_code: u8[4] = 1,
+            op_max_code: u8[4] = 2,
+            op_sum_code: u8[4] = 3,
+            op_lor_code: u8[4] = 4,
+            op_land_code: u8[4] = 5,
+            op_bor_code: u8[4] = 6,
+            op_band_code: u8[4] = 7,
+            op_lxor_code: u8[4] = 8,
+            op_bxor_code: u8[4] = 9,
+            op_swap_code: u8[4] = 10, _: 24,
+        }
+    }
+
     /// The fields of [`HIGH_RATE_PUT`].
     pub struct HighRatePut[1] {
         word 0 { hrp_enable: u64[64], }
@@ -112,5 +130,15 @@ layouts! {
     /// The fields of [`NODE_CHECK`].
     pub struct NodeCheck[1] {
         word 0 { _: 12, dfa_nid: NodeId[20], dfa_chk_en: u8[8], _: 24, }
+    }
+}
+
+/// The lowest bit of a one-operand atomic's four, in both [`ATOMIC_OFFLOAD`] and [`OFFLOAD_CODES`].
+#[inline]
+pub const fn offload_shift(operation: AtomicOperation) -> Option<u32> {
+    match operation.0 {
+        code @ 0..=2 => Some(4 * code as u32),
+        code @ 4..=10 => Some(4 * (code as u32 - 1)),
+        _ => None,
     }
 }

@@ -8,6 +8,8 @@ use crate::{
 registers! {
     /// The flow queues of each traffic class's rendezvous gets.
     FLOW_MAP: FlowMap = "c_lpe_cfg_fq_tc_map" at 0x4980_0410;
+    /// How much work each stage of the block may have pending in the next.
+    CREDITS: Credits = "c_lpe_cfg_cdt_limits" at 0x4980_0418;
     /// How the NIC addresses the gets that it issues by itself.
     RENDEZVOUS_GET: RendezvousGet = "c_lpe_cfg_get_ctrl" at 0x4980_0428;
     /// How many bits of a sender's identity are its process id.
@@ -60,6 +62,20 @@ layouts! {
             hash_mask6: u8[3], _: 1,
             base7: u8[4] = 7,
             hash_mask7: u8[3], _: 1,
+        }
+    }
+
+    /// The fields of [`CREDITS`]. With no `rrq_cdts`, nothing reaches a matching engine.
+    pub struct Credits[1] {
+        word 0 {
+            ixemrq_wc_cdts: u8[4] = 8,
+            cqmrq_wc_cdts: u8[4] = 8,
+            rdy_ple_cdts: u8[4] = 12,
+            event_cdts: u8[5] = 16, _: 3,
+            ixe_put_cdts: u8[4] = 8,
+            ixe_get_cdts: u8[4] = 8,
+            ixe_mst_cdts: u8[4] = 8,
+            rrq_cdts: u8[3] = 7, _: 29,
         }
     }
 
@@ -247,6 +263,27 @@ layouts! {
     /// The part of an entry of [`LIST_ENTRIES`] that leads to the next one in its list.
     pub struct ListLink[6] {
         word 5 { _: 38, addr: u16[14], vld: bool[1], _: 11, }
+    }
+}
+
+layouts! {
+    /// The part of an unexpected header's entry that says where its data is: the remote offset if
+    /// that is for a rendezvous get, and else the address in the overflow buffer.
+    pub struct HeaderPlace[6] {
+        word 3 { _: 40, start_or_offset_low: u64[24], }
+        word 4 { start_or_offset_high: u64[33], _: 31, }
+    }
+}
+
+impl HeaderPlace {
+    /// The entry that holds the 57 bits of `place`.
+    pub fn of(place: u64) -> Self {
+        Self::new().with_start_or_offset_low(place).with_start_or_offset_high(place >> 24)
+    }
+
+    /// The offset or address.
+    pub fn get(&self) -> u64 {
+        self.start_or_offset_high() << 24 | self.start_or_offset_low()
     }
 }
 

@@ -1,12 +1,29 @@
 //! Telemetry counters: 56 bits each, one to a word. Only those that follow a request through the
 //! NIC have names here.
 
+use core::ops::Range;
+
 use super::{CatalogIndex, RegisterInfo};
 use crate::bar::BarOffset;
 use crate::{Access, Field};
 
 /// The bits of a word that hold a count.
 pub const COUNT_MASK: u64 = (1 << 56) - 1;
+
+/// The numbers that HPE's software gives each group of counters, and where its first word is.
+const NUMBERED_GROUPS: [(Range<u32>, BarOffset); 5] = [
+    (96..224, BarOffset(0x5100_6000)),
+    (224..480, BarOffset(0x5002_0000)),
+    (480..992, BarOffset(0x4010_0000)),
+    (992..1504, BarOffset(0x4987_0000)),
+    (1504..2528, BarOffset(0x4100_2000)),
+];
+
+/// Where the word lies that HPE's software knows by `number`, a `c_cntr_type`.
+pub fn offset_of_number(number: u32) -> Option<BarOffset> {
+    let (numbers, first) = NUMBERED_GROUPS.iter().find(|(numbers, _)| numbers.contains(&number))?;
+    Some(first.word((number - numbers.start) as usize))
+}
 
 /// A telemetry counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +42,16 @@ impl Counter {
     /// Where each of its words lies.
     pub fn offsets(self) -> impl Iterator<Item = BarOffset> {
         (0..self.lanes).map(move |lane| self.register.info().offset.word(self.word + lane))
+    }
+
+    /// The number by which HPE's software knows each of its words.
+    pub fn vendor_numbers(self) -> impl Iterator<Item = u32> {
+        self.offsets().filter_map(|offset| {
+            NUMBERED_GROUPS.iter().find_map(|(numbers, first)| {
+                let number = numbers.start + offset.0.checked_sub(first.0)? / 8;
+                numbers.contains(&number).then_some(number)
+            })
+        })
     }
 }
 
@@ -105,6 +132,8 @@ counters! {
         EVENTS_DROPPED = "events_dropped_ordinary_cntr" at 12 * 4,
     }
     "c_hni_cntrs" at 0x4100_2000 [160] {
+        /// High-rate puts that a switch acknowledged.
+        HIGH_RATE_ACKNOWLEDGEMENTS = "hrp_ack" at 78,
         /// Packets sent, requests and responses alike.
         PACKETS_SENT = "pkts_sent_by_tc" at 128 * 8,
         /// Packets received, requests and responses alike.
@@ -123,14 +152,20 @@ counters! {
         FETCHING_ATOMICS = "famo_cmds" at 9,
         /// Entries that a register write evicted from the cache of persistent list entries.
         PERSISTENT_CACHE_EVICTIONS = "plec_frees_csr" at 46,
+        /// Requests that found their entry in that cache.
+        PERSISTENT_CACHE_HITS = "plec_hits" at 55,
         /// Requests that found a list entry.
         MATCHES = "net_match_success" at 76 * 4,
     }
     "c_ixe_cntrs" at 0x4987_0500 [168] {
         /// Packets discarded because they were for another NIC.
         WRONG_NODE_PACKETS = "port_dfa_mismatch" at 4,
+        /// Restricted request packets received.
+        RESTRICTED_PACKETS = "rx_ptl_restricted_pkt" at 26,
         /// Writes of inbound data to the host.
         HOST_WRITES = "dmawr_write_reqs" at 149,
+        /// Fetching atomics that became PCIe atomics.
+        HOST_FETCHING_ATOMICS = "dmawr_cpu_ftch_amo_reqs" at 152,
         /// Zero-length reads made to flush those writes.
         HOST_FLUSHES = "dmawr_flush_reqs" at 153,
     }
@@ -149,5 +184,18 @@ counters! {
         TRANSLATION_FAILURES = "client_rsp_not_ok" at 45 * 4,
         /// Invalidation commands run.
         INVALIDATIONS = "atucq_inval_cntr" at 53,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_word_has_a_number_that_leads_back_to_it() {
+        for counter in ALL {
+            let offsets = counter.vendor_numbers().filter_map(offset_of_number);
+            assert!(offsets.eq(counter.offsets()), "{}", counter.name);
+        }
     }
 }

@@ -26,4 +26,5 @@ mod timeouts;
 mod transfers;
 mod translation;
 mod unexpected;
+mod vendor_rules;
 mod waiting;

@@ -173,6 +173,8 @@ fn the_counters_follow_requests_through_both_nics() {
             (telemetry::MATCHES, 3),
             (telemetry::MATCH_FAILURES, 1),
             (telemetry::HOST_WRITES, 3),
+            (telemetry::RESTRICTED_PACKETS, 1),
+            (telemetry::PERSISTENT_CACHE_HITS, 3),
             (telemetry::TRANSLATION_MISSES, 1),
         ],
     );
