@@ -173,6 +173,13 @@ pub trait Scheduler: Debug + Send + Sync {
     /// blocks, but after a run of calls with nothing to do it lets other threads or nodes run.
     fn poll(&self);
 
+    /// Like [`Self::poll`], for a caller that paces itself. It says whether the thread was put to
+    /// use, which it never is by a device that runs by itself.
+    fn step(&self) -> bool {
+        self.poll();
+        false
+    }
+
     /// Says that the caller is about to stop polling, so that someone else takes over at once.
     fn hand_over(&self);
 

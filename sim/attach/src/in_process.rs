@@ -329,18 +329,22 @@ impl<T: Temperament> Scheduler for Card<RealTime<T>, Runtime> {
     }
 
     fn poll(&self) {
+        self.runtime.shared.empty_polls.note(Scheduler::step(self));
+    }
+
+    #[inline]
+    fn step(&self) -> bool {
         if self.slot.fork_guard.is_inherited() {
-            return;
+            return false;
         }
-        let shared = &self.runtime.shared;
-        shared.is_polled.store(true, Relaxed);
+        self.runtime.shared.is_polled.store(true, Relaxed);
         let worked = try_lock(&self.slot.machine).is_some_and(|mut guard| {
             let machine = &mut *guard;
             machine.wiring.note_use(&mut machine.nic);
             self.slot.step(machine)
         });
         self.slot.run_chores();
-        shared.empty_polls.note(worked);
+        worked
     }
 
     fn hand_over(&self) {
