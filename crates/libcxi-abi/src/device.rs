@@ -125,3 +125,12 @@ enumerations! {
         ANY = "ANY_LCID" 2;
     }
 }
+
+/// Where a program finds the stand-in's NIC in sysfs: its PCI domain, bus, device and function.
+pub const STAND_IN_PCI_ADDRESS: (u16, u8, u8, u8) = (0, 0x41, 0, 0);
+/// The speed that the stand-in claims for its link, in Mb/s.
+pub const STAND_IN_LINK_SPEED: usize = 200_000;
+/// The file in a device's sysfs folder that numbers the atomic which becomes a PCIe fetch-add.
+pub const ATOMIC_REMAP_FILE: &str = "properties/amo_remap_to_pcie_fadd";
+/// What HPE's driver has there unless told otherwise: SWAP.
+pub const DEFAULT_ATOMIC_REMAP: i32 = 10;
