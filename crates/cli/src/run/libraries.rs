@@ -7,6 +7,8 @@ use anyhow::Context;
 
 /// The provider's names: as it is installed, and as cargo makes it. libfabric loads either.
 pub(super) const PROVIDER: &[&str] = &["libhuygens-fi.so", "libhuygens_fi.so"];
+/// The stand-in for HPE's library. Its file has another name, so that the two are never confused.
+pub(super) const LIBCXI: &str = "libhuygens_libcxi.so";
 
 /// The folder that holds a library with one of these names: the command's own, or else `../lib`.
 pub(super) fn folder_of(names: &[&str]) -> anyhow::Result<PathBuf> {

@@ -1,5 +1,6 @@
 //! `huygens run`: runs a libfabric or MPI job on a private fabric.
 
+mod cxi;
 mod environment;
 mod findings;
 mod job;
@@ -20,6 +21,9 @@ use crate::{Common, EXIT_FAILED, output};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
+    /// Run a program that uses HPE's libcxi, such as libfabric's cxi provider, on the simulator
+    #[arg(long)]
+    cxi: bool,
     /// Fix the choices that a simulated NIC's faults and strict mode leave to chance
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
@@ -30,6 +34,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let (program, rest) = arguments.command_line.split_first().context("name a program")?;
+    let stand_in = arguments.cxi.then(cxi::StandIn::install).transpose()?;
     let fabric = format!("run-{}-{:016x}", process::id(), RandomSource::new()?.draw());
     let device = wherever_the_job_goes(common.writable_device()?)?;
     if matches!(device, DeviceName::DescribedSimulator(_)) {
@@ -42,10 +47,15 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<Exit
     command.args(rest).env(DEVICE_VARIABLE, device.to_string()).env(FABRIC_VARIABLE, fabric);
     command.env(FINDINGS_VARIABLE, findings.path());
     command.envs(arguments.seed.map(|seed| (SEED_VARIABLE, seed.to_string())));
-    environment::select_provider(&mut command, &libraries::folder_of(libraries::PROVIDER)?);
+    if let Some(stand_in) = &stand_in {
+        stand_in.select(&mut command)?;
+    } else {
+        environment::select_provider(&mut command, &libraries::folder_of(libraries::PROVIDER)?);
+    }
     environment::open_control_sockets(&mut command);
 
     let status = job::run(command)?;
+    drop(stand_in);
     let is_clean = report(findings);
     Ok(if status.success() && !is_clean { EXIT_FAILED.into() } else { job::pass_on(status) })
 }
@@ -66,7 +76,7 @@ fn report(findings: FindingsFile) -> bool {
     match findings.added_by_job() {
         Ok(None) => output::note(
             "huygens: warning: no process opened a NIC, so Huygens carried nothing; the program \
-             must use libfabric, or an MPI that was built with it",
+             must use libfabric, an MPI that was built with it, or with --cxi libcxi.so.1",
         ),
         Ok(Some(0)) => {}
         Ok(Some(count)) => {

@@ -64,6 +64,33 @@ fn complaints(output: &Output) -> String {
 }
 
 #[test]
+fn a_cxi_job_sees_a_nic_and_the_hosts_devices_and_the_host_sees_no_change() {
+    let installation = Installation::with("lib/libhuygens_libcxi.so");
+    let script = "cd /sys/class; cat net/hsn0/operstate net/lo/mtu; readlink net/hsn0/device; \
+                  echo $FI_PROVIDER; readlink ${LD_LIBRARY_PATH%%:*}/libcxi.so.1";
+    let had_nic = fs::exists("/sys/class/cxi").unwrap();
+    let output = installation.run(&["--cxi", "--", "sh", "-ec", script]).output().unwrap();
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    if !may_mount() {
+        return assert!(!output.status.success() && complaint.contains("cannot"), "{complaint}");
+    }
+    let mtu = fs::read_to_string("/sys/class/net/lo/mtu").unwrap();
+    let library = installation.path("lib/libhuygens_libcxi.so");
+    let expected = format!("up\n{mtu}0000:41:00.0\ncxi\n{}\n", library.display());
+    assert_eq!(String::from_utf8_lossy(&output.stdout), expected, "{complaint}");
+    assert_eq!(fs::exists("/sys/class/cxi").unwrap(), had_nic);
+}
+
+/// A container often may not, and then the job must be refused.
+fn may_mount() -> bool {
+    ["-m", "-Urm"].iter().any(|namespaces| {
+        let mut probe = Command::new("unshare");
+        probe.args([namespaces, "mount", "-t", "tmpfs", "tmpfs", "/sys/class"]);
+        probe.output().is_ok_and(|output| output.status.success())
+    })
+}
+
+#[test]
 fn the_provider_is_found_beside_the_command_or_in_lib() {
     for (file, folder) in [("bin/libhuygens_fi.so", "bin"), ("lib/libhuygens-fi.so", "lib")] {
         let installation = Installation::with(file);
