@@ -103,6 +103,13 @@ impl AddressVector {
         self.read().entry(index).map(|entry| entry.1)
     }
 
+    /// Those in use, in rising order.
+    pub(crate) fn indices(&self) -> Vec<FabricAddress> {
+        let table = self.read();
+        let entries = (0..).map(FabricAddress).zip(&table.entries);
+        entries.filter_map(|(index, entry)| entry.as_ref().map(|_| index)).collect()
+    }
+
     pub(crate) fn index_of(&self, peer: Peer) -> FabricAddress {
         let its = (peer, FabricAddress(0))..(peer, FabricAddress::NONE);
         self.read().by_peer.range(its).next().map_or(FabricAddress::NONE, |found| found.1)

@@ -1,20 +1,26 @@
 //! Fabrics and domains. Each domain opens a NIC of its own.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use huygens::{Access, Port, Region};
+use huygens::{Access, Nic, Port, Region, Topology};
+use huygens_backend::DeviceName;
 use huygens_bus::lock;
 
 use crate::abi::{Code, RegistrationMode};
 use crate::error::{Error, Result};
 use crate::offer::Terms;
+use crate::persistent::Files;
 use crate::region::Arrivals;
 use crate::settings::Settings;
 
-/// It holds nothing, but stays open for as long as what was made from it.
-#[derive(Debug)]
-pub(crate) struct Fabric;
+/// It stays open for as long as what was made from it.
+#[derive(Debug, Default)]
+pub(crate) struct Fabric {
+    /// One that the program has handed over.
+    topology: Mutex<Option<Topology>>,
+}
 
 /// How peers name a place in a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +39,7 @@ pub(crate) struct Domain {
     /// Stands for any buffer of no bytes, whose address may be null.
     pub(crate) empty: Region,
     pub(crate) arrivals: Mutex<Arrivals>,
+    pub(crate) files: Mutex<Files>,
     ports_in_use: Mutex<BTreeSet<u8>>,
     _fabric: Arc<Fabric>,
 }
@@ -44,10 +51,30 @@ pub(crate) struct PortLease {
     domain: Arc<Domain>,
 }
 
+impl Fabric {
+    /// Takes hwloc's file, if it has a card and `accept` takes the name of the nearest.
+    pub(crate) fn use_topology(&self, path: &Path, accept: impl FnOnce(&str) -> Result) -> Result {
+        let topology = Topology::from_hwloc(path)?;
+        accept(&topology.nearest().and_then(Nic::device_name).ok_or_else(|| {
+            let reason = "the topology has no Cassini; export it with its I/O devices";
+            Error::new(Code::ENODEV, reason)
+        })?)?;
+        *lock(&self.topology) = Some(topology);
+        Ok(())
+    }
+
+    /// The card that its topology has nearest to the calling thread.
+    fn nearest_device(&self) -> Option<DeviceName> {
+        lock(&self.topology).as_ref()?.nearest()?.device_name()?.parse().ok()
+    }
+}
+
 impl Domain {
     pub(crate) fn open(fabric: Arc<Fabric>, terms: &Terms) -> Result<Self> {
         let settings = Settings::of_process()?;
-        let device = terms.device.clone().map_or_else(|| settings.device(), Ok)?;
+        let nearest = fabric.nearest_device().filter(|_| !settings.names_a_device());
+        let device =
+            nearest.or_else(|| terms.device.clone()).map_or_else(|| settings.device(), Ok)?;
         let nic = settings.domain(&device).open()?;
         let is_basic =
             terms.domain.mr_mode.intersects(RegistrationMode::BASIC | RegistrationMode::PROV_KEY);
@@ -57,6 +84,7 @@ impl Domain {
             settings,
             addressing: if is_basic { Addressing::Basic } else { Addressing::Scalable },
             arrivals: Mutex::default(),
+            files: Mutex::default(),
             ports_in_use: Mutex::default(),
             _fabric: fabric,
         })

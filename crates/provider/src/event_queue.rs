@@ -41,7 +41,6 @@ impl EventQueue {
     }
 
     /// Tells of the end of something that an object was asked to do.
-    #[allow(dead_code, reason = "for joins")]
     pub(crate) fn report(&self, kind: EventKind, entry: EventEntry, result: Result) {
         let words = [entry.fid as u64, entry.context.0 as u64, entry.data];
         match result {

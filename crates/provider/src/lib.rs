@@ -13,6 +13,7 @@
 
 mod abi;
 mod addresses;
+mod collective;
 mod completion_queue;
 mod counter;
 mod domain;
@@ -22,6 +23,8 @@ mod event_queue;
 mod ffi;
 mod nic;
 mod offer;
+mod peer_memory;
+mod persistent;
 mod region;
 mod settings;
 mod waiter;

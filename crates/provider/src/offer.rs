@@ -43,6 +43,7 @@ const USUAL: Flags =
 /// `FI_RMA_PMEM` makes an endpoint remember what it writes, so it must be asked for.
 const CAPABILITIES: Flags = (USUAL.union(ALWAYS).union(MESSAGE_ROLES).union(ACCESS_ROLES))
     .union(Flags::RMA_PMEM)
+    .union(Flags::COLLECTIVE)
     .union(Flags::REMOTE_CQ_DATA);
 const ONLY_TRANSMIT: Flags = Flags::SEND.union(Flags::READ).union(Flags::WRITE).union(Flags::FENCE);
 const ONLY_RECEIVE: Flags = (Flags::RECV.union(Flags::REMOTE_READ).union(Flags::REMOTE_WRITE))
@@ -120,10 +121,11 @@ impl Terms {
 }
 
 fn capabilities(mut wanted: Flags) -> Flags {
-    if !wanted.intersects(PRIMARY) {
+    if !wanted.intersects(PRIMARY | Flags::COLLECTIVE) {
         wanted |= USUAL;
     }
-    for (kinds, roles) in [(MESSAGES, MESSAGE_ROLES), (ACCESSES, ACCESS_ROLES)] {
+    for (kinds, roles) in [(MESSAGES | Flags::COLLECTIVE, MESSAGE_ROLES), (ACCESSES, ACCESS_ROLES)]
+    {
         if wanted.intersects(kinds) && !wanted.intersects(roles) {
             wanted |= roles;
         }

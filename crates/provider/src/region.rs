@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use huygens::{Access, Region, Registration, RemoteKey, Slice};
+use huygens::{Access, Region, Registration, RemoteKey, Revoker, Slice};
 use huygens_bus::lock;
 use smallvec::SmallVec;
 
@@ -12,6 +12,7 @@ use crate::domain::{Addressing, Domain};
 use crate::error::{Error, Result};
 use crate::ffi::Buffer;
 use crate::offer::{MAX_MESSAGE_BYTES, MAX_PARTS};
+use crate::persistent::File;
 
 const USES_THAT_READ: Flags = Flags::SEND.union(Flags::WRITE).union(Flags::REMOTE_READ);
 const USES_THAT_WRITE: Flags =
@@ -24,7 +25,16 @@ pub(crate) struct MemoryRegion {
     /// Where the program has its first byte.
     start: usize,
     is_read_only: bool,
+    pub(crate) backing: Backing,
     domain: Arc<Domain>,
+}
+
+/// Whose memory a region is.
+#[derive(Debug)]
+pub(crate) enum Backing {
+    Host,
+    File(#[expect(dead_code, reason = "it is only kept open")] Arc<File>),
+    Peer(Revoker),
 }
 
 /// What a program asks of a region.
@@ -58,7 +68,7 @@ impl Wish {
 impl MemoryRegion {
     pub(crate) fn register(domain: &Arc<Domain>, buffer: Buffer, wish: &Wish) -> Result<Arc<Self>> {
         let region = buffer.register(&domain.nic, wish.registration(domain, Access::NONE))?;
-        Self::adopt(domain, region, buffer.address(), wish)
+        Self::adopt(domain, region, buffer.address(), wish, Backing::Host)
     }
 
     /// Takes over a region that was made from [`Wish::registration`].
@@ -67,10 +77,11 @@ impl MemoryRegion {
         region: Region,
         start: usize,
         wish: &Wish,
+        backing: Backing,
     ) -> Result<Arc<Self>> {
         let key = region.locating_key().map_or(wish.key, |key| key.0);
         let (is_read_only, domain) = (wish.is_read_only(), Arc::clone(domain));
-        let this = Arc::new(Self { region, key, start, is_read_only, domain });
+        let this = Arc::new(Self { region, key, start, is_read_only, backing, domain });
         if !this.region.descriptor().access().is_empty() {
             lock(&this.domain.arrivals).add_region(&this)?;
         }
@@ -177,6 +188,7 @@ impl<'call> Part<'call> {
         if self.buffer.len() == 0 {
             return Ok(Lent::Registered((&domain.empty).into()));
         }
+        self.check_is_the_hosts()?;
         let how = Registration::new(Access::NONE);
         let how = if usage == Usage::Source { how.read_only() } else { how };
         self.buffer.register_cached(&domain.nic, how).map(Lent::Cached)
@@ -214,7 +226,11 @@ pub(crate) fn with_slices<T>(
 
 /// Gives `post` the parts' bytes in one piece.
 #[inline]
-pub(crate) fn with_bytes<T>(parts: &[Part<'_>], post: impl FnOnce(&[u8]) -> T) -> T {
+pub(crate) fn with_bytes<T>(
+    parts: &[Part<'_>],
+    post: impl FnOnce(&[u8]) -> Result<T>,
+) -> Result<T> {
+    parts.iter().try_for_each(Part::check_is_the_hosts)?;
     match parts {
         [part] => post(part.buffer.bytes()),
         _ => post(&parts.iter().map(|part| part.buffer.bytes()).collect::<Vec<_>>().concat()),

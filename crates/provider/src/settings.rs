@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::time::Duration;
 
 use huygens::{DomainBuilder, MessengerOptions};
-use huygens_backend::DeviceName;
+use huygens_backend::{DEVICE_VARIABLE, DeviceName};
 use huygens_config::{BadValue, value, variable};
 
 use crate::error::{Error, Result};
@@ -46,6 +46,10 @@ impl Settings {
             })
         };
         read().map_err(Error::invalid)
+    }
+
+    pub(crate) fn names_a_device(&self) -> bool {
+        self.device.is_some() || std::env::var_os(DEVICE_VARIABLE).is_some_and(|it| !it.is_empty())
     }
 
     /// The device for a program that names none.

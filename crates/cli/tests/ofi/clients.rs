@@ -8,7 +8,7 @@ use crate::software::{self, Software};
 use crate::trial;
 
 /// Each runs its own list of tests.
-const SUITES: [&str; 4] = ["objects", "messages", "queues", "rma"];
+const SUITES: [&str; 6] = ["objects", "messages", "queues", "rma", "collectives", "extension"];
 const EXIT_LOST: i32 = 3;
 
 pub(crate) fn trials() -> Vec<Trial> {

@@ -47,6 +47,7 @@ bitflags::bitflags! {
         const CLAIM = 1 << 59;
         const SELECTIVE_COMPLETION = 1 << 59;
         const SYNC_ERR = 1 << 58;
+        const UNIVERSE = 1 << 57;
         const SYMMETRIC = 1 << 59;
         const FETCH_ATOMIC = 1 << 58;
         const COMPARE_ATOMIC = 1 << 59;
@@ -87,7 +88,8 @@ enumerations! {
     /// Functions return it negated.
     Code(c_int) = "FI_" {
         EIO = libc::EIO, EAGAIN = libc::EAGAIN, ENOMEM = libc::ENOMEM, EACCES = libc::EACCES,
-        EBUSY = libc::EBUSY, EINVAL = libc::EINVAL, ENOSPC = libc::ENOSPC, ENOSYS = libc::ENOSYS,
+        EBUSY = libc::EBUSY, ENODEV = libc::ENODEV,
+        EINVAL = libc::EINVAL, ENOSPC = libc::ENOSPC, ENOSYS = libc::ENOSYS,
         ENOMSG = libc::ENOMSG, ENODATA = libc::ENODATA, EMSGSIZE = libc::EMSGSIZE,
         ENOPROTOOPT = libc::ENOPROTOOPT, EOPNOTSUPP = libc::EOPNOTSUPP, ETIMEDOUT = libc::ETIMEDOUT,
         EHOSTUNREACH = libc::EHOSTUNREACH, EREMOTEIO = libc::EREMOTEIO, ECANCELED = libc::ECANCELED,
@@ -96,6 +98,7 @@ enumerations! {
         EDOMAIN = 262, ENOCQ = 263, ECRC = 264, ETRUNC = 265, ENOKEY = 266, ENOAV = 267,
     }
     ObjectClass(usize) = "FI_CLASS_" {
+        UNSPEC = 0,
         FABRIC = 1, DOMAIN = 2, EP = 3, AV = 11, MR = 12, EQ = 13, CQ = 14, CNTR = 15, MC = 19,
         NIC = 20, AV_SET = 21,
     }
@@ -120,6 +123,10 @@ enumerations! {
         INT8 = 0, UINT8 = 1, INT16 = 2, UINT16 = 3, INT32 = 4, UINT32 = 5, INT64 = 6, UINT64 = 7,
         FLOAT = 8, DOUBLE = 9, FLOAT_COMPLEX = 10, DOUBLE_COMPLEX = 11, LONG_DOUBLE = 12,
         LONG_DOUBLE_COMPLEX = 13, INT128 = 14, UINT128 = 15, VOID = 256,
+    }
+    CollectiveKind(c_uint) = "FI_" {
+        BARRIER = 0, BROADCAST = 1, ALLTOALL = 2, ALLREDUCE = 3, ALLGATHER = 4, REDUCE_SCATTER = 5,
+        REDUCE = 6, SCATTER = 7, GATHER = 8,
     }
     /// What an atomic or a reduction computes.
     Operator(c_uint) = "FI_" {

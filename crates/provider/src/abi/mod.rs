@@ -58,12 +58,14 @@ macro_rules! enumerations {
 }
 
 mod constants;
+mod extension;
 mod structures;
 mod tables;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use constants::*;
+pub(crate) use extension::*;
 pub(crate) use structures::*;
 pub(crate) use tables::*;
 

@@ -16,6 +16,8 @@ structures! {
     FidFabric = "fid_fabric" { fid: Fid, ops: *const FabricTable, api_version: u32 }
     FidDomain = "fid_domain" { fid: Fid, ops: *const DomainTable, mr: *const RegistrationTable }
     FidVector = "fid_av" { fid: Fid, ops: *const VectorTable }
+    FidSet = "fid_av_set" { fid: Fid, ops: *const SetTable }
+    FidGroup = "fid_mc" { fid: Fid, fi_addr: FabricAddress }
     FidRegion = "fid_mr" { fid: Fid, mem_desc: *mut c_void, key: u64 }
     FidEventQueue = "fid_eq" { fid: Fid, ops: *const EventQueueTable }
     FidCompletionQueue = "fid_cq" { fid: Fid, ops: *const CompletionQueueTable }
@@ -78,6 +80,10 @@ structures! {
         r#type: VectorType, rx_ctx_bits: c_int, count: usize, ep_per_node: usize,
         name: *const c_char, map_addr: *mut c_void, flags: Flags,
     }
+    SetAttributes = "fi_av_set_attr" {
+        count: usize, start_addr: FabricAddress, end_addr: FabricAddress, stride: u64,
+        comm_key_size: usize, comm_key: *const u8, flags: Flags,
+    }
     RegionAttributes = "fi_mr_attr" {
         mr_iov: *const IoVector, iov_count: usize, access: Flags, offset: u64, requested_key: u64,
         context: Context, auth_key_size: usize, auth_key: *mut u8, iface: c_uint, device: u64,
@@ -93,6 +99,10 @@ structures! {
         events: c_uint, wait_obj: WaitObject, wait_set: *mut c_void, flags: Flags,
     }
     AtomicAttributes = "fi_atomic_attr" { count: usize, size: usize }
+    CollectiveAttributes = "fi_collective_attr" {
+        op: Operator, datatype: Datatype, datatype_attr: AtomicAttributes, max_members: usize,
+        mode: u64,
+    }
 
     IoVector = "iovec" { iov_base: *mut u8, iov_len: usize }
     ElementVector = "fi_ioc" { addr: *mut u8, count: usize }
@@ -114,6 +124,11 @@ structures! {
         msg_iov: *const ElementVector, desc: *const *mut c_void, iov_count: usize,
         addr: FabricAddress, rma_iov: *const RemoteElements, rma_iov_count: usize,
         datatype: Datatype, op: Operator, context: Context, data: u64,
+    }
+    CollectiveMessage = "fi_msg_collective" {
+        msg_iov: *const ElementVector, desc: *const *mut c_void, iov_count: usize,
+        coll_addr: FabricAddress, root_addr: FabricAddress, coll: CollectiveKind, datatype: Datatype,
+        op: Operator, context: Context,
     }
 
     ContextEntry = "fi_cq_entry" { op_context: Context }

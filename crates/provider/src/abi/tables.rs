@@ -44,4 +44,8 @@ tables! {
         barrier, broadcast, alltoall, allreduce, allgather, reduce_scatter, reduce, scatter, gather, msg,
         barrier2,
     }
+    SetTable = "fi_ops_av_set" { set_union, intersect, diff, insert, remove, addr }
+    ExtensionTable = "fi_huygens_ops" {
+        open_file, persist, flush, verify, register_peer, revoke, reserve, switch_bytes, use_topology,
+    }
 }

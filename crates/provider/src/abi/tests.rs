@@ -3,7 +3,10 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use super::{FabricAddress, Flags, Order, RegistrationMode, constants, structures, tables};
+use super::{
+    FabricAddress, Flags, Order, RegistrationMode, TO_THE_END, constants, extension, structures,
+    tables,
+};
 
 /// An expression in C, and the value that it must have.
 pub(super) type Fact = (String, u64);
@@ -33,6 +36,9 @@ fn the_interface_is_the_one_in_libfabrics_headers() {
         structures::layouts(),
         tables::layouts(),
         constants::values(),
+        extension::layouts(),
+        extension::values(),
+        vec![("FI_HUYGENS_TO_THE_END".into(), TO_THE_END)],
         bits::<Flags>("FI_"),
         bits::<Order>("FI_ORDER_"),
         bits::<RegistrationMode>("FI_MR_"),
@@ -47,6 +53,7 @@ fn the_interface_is_the_one_in_libfabrics_headers() {
     for header in HEADERS {
         writeln!(source, "#include <rdma/{header}.h>").unwrap();
     }
+    source.write_all(include_bytes!("../../include/fi_ext_huygens.h")).unwrap();
     for (expression, value) in facts.concat() {
         writeln!(source, "_Static_assert({expression} == {value}ULL, \"{expression}: {value}\");")
             .unwrap();

@@ -90,7 +90,8 @@ impl Active {
         };
         let is_unregistered = parts.iter().all(|part| part.region.is_none());
         if must_copy && awaits_match {
-            let copy = with_bytes(parts, |bytes| self.domain.nic.register(bytes, Access::NONE))?;
+            let copy =
+                with_bytes(parts, |bytes| Ok(self.domain.nic.register(bytes, Access::NONE)?))?;
             post(Outgoing::new(&copy, peer))
         } else if must_copy || length <= MAX_INJECT_BYTES && is_unregistered && !awaits_match {
             with_bytes(parts, |bytes| post(Outgoing::inject(bytes, peer)))

@@ -2,7 +2,10 @@
 //! one of its messengers.
 
 mod atomics;
+mod attendant;
 mod bindings;
+mod flushes;
+mod groups;
 mod ledger;
 mod messages;
 mod ordering;
@@ -19,6 +22,9 @@ use std::sync::{Arc, Mutex};
 pub(crate) use atomics::{AtomicCall, Family, element_bytes};
 pub(crate) use bindings::Binding;
 use bindings::Bindings;
+pub(crate) use flushes::Extent;
+use groups::Groups;
+pub(crate) use groups::Membership;
 use huygens::{Claim, Messenger};
 use huygens_bus::lock;
 use ledger::Ledger;
@@ -58,6 +64,7 @@ pub(crate) struct Endpoint {
 pub(crate) struct Active {
     rma: huygens::Endpoint,
     messenger: Messenger,
+    groups: Groups,
     ledger: Ledger,
     sequencer: Sequencer,
     /// The messages that have been claimed and not yet received.
@@ -114,6 +121,7 @@ impl Endpoint {
         *lock(&self.active) = Some(Active {
             rma,
             messenger,
+            groups: Groups::default(),
             ledger: Ledger::new(bindings.clone()),
             sequencer: Sequencer::new(self.order),
             claims: BTreeMap::new(),

@@ -47,6 +47,9 @@ impl Active {
     /// Delivers what has ended. If nothing has, it lends this thread to the NIC, and looks again.
     #[inline]
     pub(super) fn progress(&mut self) {
+        if self.groups.has_work() {
+            self.tend_groups();
+        }
         if let Err(error) = self.try_progress() {
             self.fail_all(&error.into());
         }

@@ -116,7 +116,8 @@ impl Active {
             self.ledger.enter(pending, post)
         };
         if must_copy && length > 0 || parts.len() > 1 {
-            let copy = with_bytes(parts, |bytes| self.domain.nic.register(bytes, Access::NONE))?;
+            let copy =
+                with_bytes(parts, |bytes| Ok(self.domain.nic.register(bytes, Access::NONE)?))?;
             post((&copy).into())
         } else {
             with_slices(parts, &self.domain, Usage::Source, |slices| post(slices[0]))

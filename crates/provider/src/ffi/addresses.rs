@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::Arc;
 
 use super::object::{Class, Handle, close};
-use super::{Out, array, copy_out, copy_text_out, counted, guard, required, status};
+use super::{Out, array, copy_out, copy_text_out, counted, guard, required, sets, status};
 use crate::abi::{
     Code, Context, FabricAddress, Fid, FidVector, Flags, ObjectClass, ObjectTable,
     VectorAttributes, VectorTable, VectorType,
@@ -19,7 +19,13 @@ impl Class for AddressVector {
     const OPERATIONS: &ObjectTable = table!(ObjectTable { close: close::<AddressVector> });
 
     fn header(fid: Fid) -> FidVector {
-        let ops = table!(VectorTable { insert, remove, lookup: look_up, straddr: describe });
+        let ops = table!(VectorTable {
+            insert,
+            remove,
+            lookup: look_up,
+            straddr: describe,
+            av_set: sets::open
+        });
         FidVector { fid, ops }
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::object::{AnyHandle, Class, Handle, close};
 use super::{
-    Out, addresses, array, atomics, counter, endpoint, info, queues, region, required, status,
+    Out, addresses, array, atomics, collectives, counter, endpoint, extension, info, queues,
+    region, required, status,
 };
 use crate::abi::{
     Code, Context, DomainTable, FabricAttributes, FabricTable, Fid, FidDomain, FidFabric, Flags,
@@ -21,7 +22,8 @@ use crate::event_queue::EventQueue;
 impl Class for Fabric {
     type Header = FidFabric;
     const CLASS: ObjectClass = ObjectClass::FABRIC;
-    const OPERATIONS: &ObjectTable = table!(ObjectTable { close: close::<Fabric> });
+    const OPERATIONS: &ObjectTable =
+        table!(ObjectTable { close: close::<Fabric>, ops_open: extension::open });
 
     fn header(fid: Fid) -> FidFabric {
         let ops = table!(FabricTable {
@@ -36,7 +38,8 @@ impl Class for Fabric {
 impl Class for Domain {
     type Header = FidDomain;
     const CLASS: ObjectClass = ObjectClass::DOMAIN;
-    const OPERATIONS: &ObjectTable = table!(ObjectTable { close: close::<Domain>, bind });
+    const OPERATIONS: &ObjectTable =
+        table!(ObjectTable { close: close::<Domain>, bind, ops_open: extension::open });
 
     fn header(fid: Fid) -> FidDomain {
         let ops = table!(DomainTable {
@@ -45,6 +48,7 @@ impl Class for Domain {
             endpoint: endpoint::open,
             cntr_open: counter::open,
             query_atomic: atomics::query,
+            query_collective: collectives::query,
         });
         let mr = table!(RegistrationTable {
             reg: region::register,
@@ -60,7 +64,7 @@ pub(super) extern "C" fn open_fabric(
     out: Out<'_, Handle<Fabric>>,
     context: Context,
 ) -> c_int {
-    status(|| Handle::open(out, context, || Ok(Arc::new(Fabric))).map(drop))
+    status(|| Handle::open(out, context, || Ok(Arc::default())).map(drop))
 }
 
 extern "C" fn open_domain(

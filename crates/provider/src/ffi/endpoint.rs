@@ -4,10 +4,12 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::object::{AnyHandle, Class, Handle, close};
-use super::{Out, atomics, copy_out, info, messages, posted, required, rma, status};
+use super::{
+    Out, atomics, collectives, copy_out, info, messages, posted, required, rma, sets, status,
+};
 use crate::abi::{
-    Code, CollectiveTable, Command, ConnectionTable, Context, EndpointOption, EndpointTable, Fid,
-    FidEndpoint, Flags, Info, ObjectClass, ObjectTable,
+    Code, Command, ConnectionTable, Context, EndpointOption, EndpointTable, Fid, FidEndpoint,
+    Flags, Info, ObjectClass, ObjectTable,
 };
 use crate::addresses::NAME_BYTES;
 use crate::domain::Domain;
@@ -27,12 +29,12 @@ impl Class for Endpoint {
         FidEndpoint {
             fid,
             ops: table!(EndpointTable { cancel, getopt: option, setopt: set_option }),
-            cm: table!(ConnectionTable { getname: name }),
+            cm: table!(ConnectionTable { getname: name, join: sets::join }),
             msg: messages::PLAIN,
             rma: rma::TABLE,
             tagged: messages::TAGGED,
             atomic: atomics::TABLE,
-            collective: table!(CollectiveTable {}),
+            collective: collectives::TABLE,
         }
     }
 

@@ -85,25 +85,33 @@ pub(super) extern "C" fn register_with(
 ) -> c_int {
     status(|| {
         let attributes = required(attributes, "attr")?;
-        flags.only(Flags::RMA_EVENT, "registering memory")?;
-        if attributes.iov_count != 1 || attributes.offset != 0 || attributes.auth_key_size != 0 {
-            return Err(Error::invalid("a region is one buffer, with no offset and no auth_key"));
-        }
-        if attributes.iface != 0 {
-            return Err(Error::new(Code::ENOSYS, "only FI_HMEM_SYSTEM memory can be registered"));
-        }
+        flags.only(Flags::RMA_EVENT | Flags::RMA_PMEM, "registering memory")?;
+        let (vector, wish) = read_attributes(attributes)?;
         // SAFETY: libfabric's contract.
-        let buffer = unsafe {
-            let vector = array(attributes.mr_iov, 1, "mr_iov")?[0];
-            Buffer::new(vector.iov_base, vector.iov_len)?
-        };
-        let wish = Wish {
-            uses: attributes.access,
-            key: attributes.requested_key,
-            caller: caller::describe(),
-        };
-        hand_out(out, attributes.context, || MemoryRegion::register(&domain, buffer, &wish))
+        let buffer = unsafe { Buffer::new(vector.iov_base, vector.iov_len) }?;
+        hand_out(out, attributes.context, || {
+            if flags.contains(Flags::RMA_PMEM) {
+                let addresses = buffer.address()..buffer.address().saturating_add(buffer.len());
+                MemoryRegion::register_persistent(&domain, addresses, &wish)
+            } else {
+                MemoryRegion::register(&domain, buffer, &wish)
+            }
+        })
     })
+}
+
+/// `attributes` must be a caller's.
+pub(super) fn read_attributes(attributes: &RegionAttributes) -> Result<(IoVector, Wish)> {
+    if attributes.iov_count != 1 || attributes.offset != 0 || attributes.auth_key_size != 0 {
+        return Err(Error::invalid("a region is one buffer, with no offset and no auth_key"));
+    }
+    if attributes.iface != 0 {
+        return Err(Error::new(Code::ENOSYS, "only FI_HMEM_SYSTEM memory can be registered"));
+    }
+    // SAFETY: libfabric's contract.
+    let vector = unsafe { array(attributes.mr_iov, 1, "mr_iov") }?[0];
+    let (uses, key) = (attributes.access, attributes.requested_key);
+    Ok((vector, Wish { uses, key, caller: caller::describe() }))
 }
 
 /// A region is its whole domain's, so binding it to an endpoint changes nothing.
