@@ -8,12 +8,15 @@ use std::path::Path;
 use std::process::Command;
 
 const PROVIDER: &str = "huygens";
+const MONITOR_VARIABLE: &str = "FI_MR_CACHE_MONITOR";
 const CONTROL_VARIABLE: &str = "HUYGENS_CTL";
 
 const MPICH: &[(&str, &str)] = &[
     ("MPIR_CVAR_CH4_NETMOD", "ofi"),
     // Ranks on one host would otherwise meet in MPICH's own shared memory.
     ("MPIR_CVAR_NOLOCAL", "1"),
+    // By default its eight buffers take twice the usual `ulimit -l`, which strict mode enforces.
+    ("MPIR_CVAR_CH4_OFI_MULTIRECV_BUFFER_SIZE", "131072"),
 ];
 
 const OPEN_MPI: &[(&str, &str)] = &[
@@ -33,12 +36,19 @@ const OPEN_MPI: &[(&str, &str)] = &[
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
 ];
 
+/// UCX, which MPICH loads, and Open MPI patch the functions that the monitor `memhooks` needs.
+const NO_OTHER_HOOKS: &[(&str, &str)] =
+    &[("UCX_MEM_EVENTS", "no"), ("OMPI_MCA_memory", "^patcher")];
+
 /// Makes libfabric, MPICH and Open MPI use the provider in `folder`, and nothing else.
 pub(super) fn select_provider(command: &mut Command, folder: &Path) {
     command.env("FI_PROVIDER_PATH", folder).env("FI_PROVIDER", PROVIDER);
     // The provider would prefer these to the job's own device and fabric.
     command.env_remove("FI_HUYGENS_DEVICE").env_remove("FI_HUYGENS_FABRIC");
     command.envs(MPICH.iter().chain(OPEN_MPI).copied());
+    if env::var(MONITOR_VARIABLE).is_ok_and(|name| name.trim().eq_ignore_ascii_case("memhooks")) {
+        command.envs(NO_OTHER_HOOKS.iter().copied());
+    }
 }
 
 /// Lets `huygens ctl` talk to the job's processes, unless the caller has said otherwise.

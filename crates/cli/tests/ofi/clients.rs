@@ -5,7 +5,7 @@ use libtest_mimic::Trial;
 
 use crate::job::Job;
 use crate::software::{self, Software};
-use crate::trial;
+use crate::{ignored_unless, trial};
 
 /// Each runs its own list of tests.
 const SUITES: [&str; 6] = ["objects", "messages", "queues", "rma", "collectives", "extension"];
@@ -25,9 +25,8 @@ pub(crate) fn trials() -> Vec<Trial> {
     let software = Software::Libfabric1;
     let job = move || Job::on(software);
     let stale = trial("strict::a_stale_registration_is_caught", software, stale_registration);
-    let cannot_run = stale.has_ignored_flag() || !Strict::can_pin();
     trials.extend([
-        stale.with_ignored_flag(cannot_run),
+        ignored_unless(Strict::can_pin(), stale),
         trial("strict::shmem", software, move || shmem(job().strict())),
         trial("lossy::shmem", software, move || shmem(job().simulating("loss = '1%'"))),
         trial("check::a_changed_source_fails_the_job", software, changed_source),

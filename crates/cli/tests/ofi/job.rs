@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
@@ -47,8 +48,11 @@ impl Job {
         if software != Software::Libfabric1 {
             command.env("LD_LIBRARY_PATH", software.path("lib"));
         }
-        command.env("PATH", format!("{}:{path}:/usr/bin", software.path("bin").display()));
-        command.env("HUYGENS_FINDINGS", "findings").env("FI_LOG_LEVEL", "warn");
+        let ours = Path::new(&software::huygens()).with_file_name("");
+        let theirs = software.path("bin");
+        command.env("PATH", format!("{}:{}:{path}", ours.display(), theirs.display()));
+        command.env("HUYGENS_FINDINGS", "findings");
+        command.env("FI_LOG_LEVEL", "warn").env("FI_LOG_PROV", "huygens");
         command.env("HUYGENS_TELEMETRY", folder.path().join("telemetry"));
         Self { command, folder }
     }
@@ -65,8 +69,9 @@ impl Job {
         self
     }
 
+    /// With the limit on locked memory that most users have, whoever runs the test.
     pub(crate) fn strict(mut self) -> Self {
-        self.command.args(["--device", "sim:strict"]);
+        self.command.args(["--device", "sim:strict"]).env("HUYGENS_MEMLOCK", "8192");
         self
     }
 

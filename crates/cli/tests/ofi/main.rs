@@ -45,3 +45,7 @@ fn trial(
     };
     Trial::test(name, run).with_ignored_flag(is_ignored)
 }
+
+fn ignored_unless(can_run: bool, trial: Trial) -> Trial {
+    if can_run { trial } else { trial.with_ignored_flag(true) }
+}

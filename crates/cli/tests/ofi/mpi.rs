@@ -1,16 +1,18 @@
 //! MPICH and Open MPI, with four ranks.
 
+use huygens_sim_attach::Strict;
 use libtest_mimic::Trial;
+use serde_json::Value;
 
 use crate::job::{Job, Outcome};
 use crate::software::{self, Software};
-use crate::{network, trial};
+use crate::{ignored_unless, network, trial};
 
 const RANKS: usize = 4;
 const ALL_PARTS: [&str; 5] =
     ["point-to-point", "wildcards", "collectives", "created-window", "allocated-window"];
 const LARGEST: usize = 64 << 20;
-/// Strict mode's pins, for all ranks together, must fit in the usual `ulimit -l`.
+/// It fits in the locked memory of a strict job.
 const MODEST: usize = 256 << 10;
 /// kdreg2 needs its kernel module.
 const MONITORS: [&str; 3] = ["userfaultfd", "memhooks", "disabled"];
@@ -21,12 +23,10 @@ pub(crate) fn trials() -> Vec<Trial> {
         let name = |test: &str| format!("{}::{}", mpi.name(), test.replace('-', "_"));
         // Each part is a job, so that no other's traffic can stand in for its own.
         trials.extend(ALL_PARTS.map(|part| trial(name(part), mpi, move || alone(mpi, part))));
-        trials.push(trial(name("strict"), mpi, move || strict(mpi)));
         trials.push(trial(name("lossy"), mpi, move || lossy(mpi)));
         trials.extend(MONITORS.map(|monitor| {
-            trial(name(&format!("monitor_{monitor}")), mpi, move || {
-                run(mpi, Job::on(mpi).env("FI_MR_CACHE_MONITOR", monitor), MODEST, &ALL_PARTS);
-            })
+            let test = trial(name(&format!("strict_{monitor}")), mpi, move || strict(mpi, monitor));
+            ignored_unless(Strict::can_pin(), test)
         }));
     }
     trials.push(trial("mpich::mpi4py", Software::Mpich, mpi4py));
@@ -51,7 +51,7 @@ fn went_through_nics(outcome: Outcome) -> Outcome {
 
 fn alone(mpi: Software, part: &str) {
     if (mpi, part) == (Software::OpenMpi, "allocated-window") {
-        // On one host it keeps such a window in shared memory, whatever it is told.
+        // That lies in shared memory, so there is nothing for the NICs to have carried.
         let (ranks, largest) = (RANKS.to_string(), LARGEST.to_string());
         Job::on(mpi)
             .run(&["mpiexec", "-n", &ranks, &mpi.client("mpi"), &largest, part])
@@ -61,8 +61,15 @@ fn alone(mpi: Software, part: &str) {
     }
 }
 
-fn strict(mpi: Software) {
-    run(mpi, Job::on(mpi).strict(), MODEST, &ALL_PARTS);
+/// Only in strict mode would a monitor that missed an `munmap` move stale bytes.
+fn strict(mpi: Software, monitor: &str) {
+    let job = Job::on(mpi).strict().env("FI_MR_CACHE_MONITOR", monitor);
+    let outcome = run(mpi, job, MODEST, &[&ALL_PARTS[..], &["cache-statistics"]].concat());
+    let line = outcome.stdout.lines().find(|line| line.starts_with('{')).unwrap();
+    let statistics: Value = serde_json::from_str(line).unwrap();
+    assert_eq!(statistics["domains"][0]["monitor"], monitor, "{outcome}");
+    let has_had = |counter: &str| statistics[counter].as_u64().unwrap() > 0;
+    assert_eq!(["hits", "invalidations"].map(has_had), [monitor != "disabled"; 2], "{outcome}");
 }
 
 fn lossy(mpi: Software) {

@@ -31,7 +31,7 @@ fn info(software: Software) {
     let ask = |option: &[&str]| Job::on(software).run(&[&["fi_info"], option].concat()).succeeded();
     let major = if software == Software::Libfabric1 { 1 } else { 2 };
     let version = ask(&["--version"]);
-    assert!(version.stdout.contains(&format!("libfabric api: {major}.")), "{version}");
+    assert!(version.stdout.contains(&format!("libfabric: {major}.")), "{version}");
 
     let listing = ask(&[]);
     let mut providers = listing.stdout.lines().filter(|line| line.starts_with("provider:"));

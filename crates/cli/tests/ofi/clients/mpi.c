@@ -224,7 +224,6 @@ static void synchronise_actively(MPI_Win window, char *base, char *buffer, size_
     MPI_Group_free(&target);
     MPI_Group_free(&origin);
     MPI_Group_free(&world);
-    bytes_moved += 2 * bytes;
 }
 
 static void synchronise_passively(MPI_Win window, char *buffer, size_t bytes)
@@ -254,7 +253,6 @@ static void synchronise_passively(MPI_Win window, char *buffer, size_t bytes)
     int64_t tallies[] = {1 << ticket, winner == 0};
     MPI_Allreduce(MPI_IN_PLACE, tallies, 2, MPI_INT64_T, MPI_SUM, WORLD);
     CHECK(tallies[0] == (1 << ranks) - 1 && tallies[1] == 1);
-    bytes_moved += 2 * bytes;
 }
 
 static void one_sided(bool is_allocated_by_mpi)
@@ -274,6 +272,17 @@ static void one_sided(bool is_allocated_by_mpi)
     if (!is_allocated_by_mpi)
         unmap(base, BLOCK + bytes);
     unmap(buffer, bytes);
+#ifdef OPEN_MPI
+    /* On one host it keeps a window of its own in shared memory, whatever it is told. */
+    if (is_allocated_by_mpi)
+        return;
+#endif
+    bytes_moved += 4 * bytes;
+}
+
+static void print_cache_statistics(void)
+{
+    CHECK(rank > 0 || system("huygens ctl $PPID stats --json") == 0);
 }
 
 int main(int count, char **arguments)
@@ -296,6 +305,8 @@ int main(int count, char **arguments)
             one_sided(false);
         else if (!strcmp(*part, "allocated-window"))
             one_sided(true);
+        else if (!strcmp(*part, "cache-statistics"))
+            print_cache_statistics();
         else
             CHECK(!"the part is known");
         MPI_Barrier(WORLD);
