@@ -86,7 +86,8 @@ struct fi_huygens_ops {
 	/* Like fi_mr_regattr, for another device's memory: what `fd` exports from `offset` on. The
 	 * descriptor must be one that can be mapped, and need not stay open. The one iovec gives the
 	 * length, and the address by which the first byte goes, which nothing follows. With the
-	 * region's fi_mr_desc such addresses are local buffers, for all but receives and atomics. */
+	 * region's fi_mr_desc such addresses are local buffers for sends, reads and writes. Injects,
+	 * receives, atomics and collectives need host memory. */
 	int (*register_peer)(struct fid_domain *domain, int fd, uint64_t offset,
 			     const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr);
 

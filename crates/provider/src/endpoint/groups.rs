@@ -173,11 +173,12 @@ impl Seat {
 }
 
 /// libfabric has no counter for collectives, so they count as sends.
-fn conclude(ledger: &Ledger, pending: Pending, result: Result) {
+fn conclude(ledger: &Ledger, mut pending: Pending, result: Result) {
     if let Some(counter) = ledger.bindings.counter(Flags::SEND) {
         counter.add(if result.is_ok() { Tally::Successes } else { Tally::Failures }, 1);
     }
-    ledger.conclude(Pending { result, ..pending });
+    pending.result = result;
+    ledger.conclude(pending);
 }
 
 fn not_joined() -> Error {

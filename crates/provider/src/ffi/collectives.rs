@@ -221,7 +221,7 @@ extern "C" fn reduce(
     context: Context,
 ) -> isize {
     let rest = Arguments::new(CollectiveKind::REDUCE, group, flags, context);
-    Arguments { input, result, count, datatype, root, operator, ..rest }.post_with_defaults(&this)
+    Arguments { input, result, count, datatype, operator, root, ..rest }.post_with_defaults(&this)
 }
 
 extern "C" fn scatter(

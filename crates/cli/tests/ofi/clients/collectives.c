@@ -122,7 +122,8 @@ static void every_collective_gives_each_member_its_part(void)
         for (int index = 0; index < all; index++)      \
     EQUAL(out[rank][index], expected)
 
-    GIVES(fi_allreduce(ep, in[rank], all, NULL, out[rank], NULL, group, FI_INT32, FI_SUM, 0, member),
+    GIVES(fi_allreduce(ep, in[rank], all, NULL, out[rank], NULL, group, FI_INT32, FI_SUM, 0,
+                       member),
           SUM(index));
     GIVES(fi_reduce(ep, in[rank], all, NULL, rank == root ? out[rank] : NULL, NULL, group, at,
                     FI_INT32, FI_MAX, 0, member),
@@ -278,7 +279,8 @@ static void sets_keep_their_order_through_each_operation(void)
     struct fid_av_set *odd[MEMBERS], *universe[MEMBERS];
     EACH(rank) {
         struct fid_av *av = members[rank].node.av;
-        odd[rank] = make_set(av, (struct fi_av_set_attr){.start_addr = 1, .end_addr = 9, .stride = 2});
+        odd[rank] =
+            make_set(av, (struct fi_av_set_attr){.start_addr = 1, .end_addr = 9, .stride = 2});
         universe[rank] = make_set(av, (struct fi_av_set_attr){.flags = FI_UNIVERSE});
         OK(fi_av_set_diff(members[rank].set, odd[rank]));
     }
@@ -296,7 +298,8 @@ static void sets_keep_their_order_through_each_operation(void)
     EQUAL(ranks_in_sets(0b0101), 31);
 
     struct member *outsider = &members[1];
-    EQUAL(fi_join_collective(outsider->node.ep, FI_ADDR_NOTAVAIL, outsider->set, 0, &outsider->mc, NULL),
+    EQUAL(fi_join_collective(outsider->node.ep, FI_ADDR_NOTAVAIL, outsider->set, 0, &outsider->mc,
+                             NULL),
           -FI_EINVAL);
     EQUAL(fi_av_set_insert(odd[0], 1), -FI_EINVAL);
     EQUAL(fi_av_set_insert(odd[0], MEMBERS), -FI_EINVAL);
@@ -342,7 +345,8 @@ static void a_query_and_a_call_refuse_the_same(void)
     }
     EQUAL(fi_broadcast(member->node.ep, bytes, 1, NULL, member->group, MEMBERS, FI_INT8, 0, NULL),
           -FI_EINVAL);
-    EQUAL(fi_allgather(member->node.ep, bytes, 1, NULL, NULL, NULL, member->group, FI_INT8, 0, NULL),
+    EQUAL(fi_allgather(member->node.ep, bytes, 1, NULL, NULL, NULL, member->group, FI_INT8, 0,
+                       NULL),
           -FI_EINVAL);
     ALL(fi_barrier(ep, group, member));
     close_members();
@@ -394,7 +398,8 @@ static void a_join_gets_what_was_reserved_or_fails_everywhere(void)
     join_all();
     EQUAL(huygens->switch_bytes(members[0].mc), 0);
 
-    reserve((struct fi_huygens_reservation){.switch_bytes = 512, .offload = FI_HUYGENS_OFFLOAD_REQUIRED});
+    reserve((struct fi_huygens_reservation){.switch_bytes = 512,
+                                            .offload = FI_HUYGENS_OFFLOAD_REQUIRED});
     EACH(rank)
         start_join(&members[rank]);
     EACH(rank) {

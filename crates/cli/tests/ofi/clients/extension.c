@@ -13,11 +13,32 @@ static const unsigned char SHA256_OF_DIGITS[32] =
     "\x15\xe2\xb0\xd3\xc3\x38\x91\xeb\xb0\xf1\xef\x60\x9e\xc4\x19\x42"
     "\x0c\x20\xe3\x20\xce\x94\xc6\x5f\xbc\x8c\x33\x12\x44\x8e\xb2\x25";
 
+/* Programs have been compiled with these, so no later header may move them. */
+#define WORD(structure, member, place) \
+    _Static_assert(offsetof(struct structure, member) == 8 * place, #member " has moved")
+WORD(fi_huygens_ops, open_file, 1);
+WORD(fi_huygens_ops, persist, 2);
+WORD(fi_huygens_ops, flush, 3);
+WORD(fi_huygens_ops, verify, 4);
+WORD(fi_huygens_ops, register_peer, 5);
+WORD(fi_huygens_ops, revoke, 6);
+WORD(fi_huygens_ops, reserve, 7);
+WORD(fi_huygens_ops, switch_bytes, 8);
+WORD(fi_huygens_ops, use_topology, 9);
+WORD(fid_huygens_file, size, 3);
+WORD(fid_huygens_file, base, 4);
+WORD(fid_huygens_file, length, 5);
+WORD(fi_huygens_reservation, in_flight, 1);
+WORD(fi_huygens_reservation, switch_bytes, 2);
+WORD(fi_huygens_reservation, offload, 3);
+WORD(fi_huygens_reservation, timeout_ms, 4);
+
 static struct fi_huygens_ops *huygens;
 
 static struct pair open_with_extension(int mr_mode)
 {
-    struct pair pair = open_pair((struct options){.caps = FI_MSG | FI_RMA | FI_RMA_PMEM, .mr_mode = mr_mode});
+    struct pair pair =
+        open_pair((struct options){.caps = FI_MSG | FI_RMA | FI_RMA_PMEM, .mr_mode = mr_mode});
     OK(fi_open_ops(&pair.a.domain->fid, FI_HUYGENS_OPS, 0, (void **)&huygens, NULL));
     EQUAL(huygens->size, sizeof *huygens);
     return pair;
@@ -56,7 +77,8 @@ static void flushes_and_verifies(int mr_mode)
     struct fid_mr *region;
     OK(fi_mr_reg(pair.b.domain, part, PAGE, READ_WRITE, 0, KEY, FI_RMA_PMEM, &region, NULL));
     const uint64_t base = mr_mode ? (uintptr_t)part : 0, key = fi_mr_key(region);
-#define FLUSH(offset, length, level) huygens->flush(a->ep, pair.to_b, base + offset, length, key, level, record)
+#define FLUSH(offset, length, level) \
+    huygens->flush(a->ep, pair.to_b, base + offset, length, key, level, record)
 
     put(&pair, fill(record, RECORD, 1), RECORD, base + 16, key);
     put(&pair, fill(record, RECORD, 2), RECORD, base + PAGE - RECORD, key);
@@ -74,7 +96,8 @@ static void flushes_and_verifies(int mr_mode)
     EQUAL(failure(a->tx).err, FI_EACCES);
     EQUAL(FLUSH(16, RECORD, 0), -FI_EBADFLAGS);
 
-#define VERIFY(algorithm, digest) huygens->verify(a->ep, pair.to_b, base + 8, 9, key, algorithm, digest, part)
+#define VERIFY(algorithm, digest) \
+    huygens->verify(a->ep, pair.to_b, base + 8, 9, key, algorithm, digest, part)
     put(&pair, DIGITS, 9, base + 8, key);
     POST(a, VERIFY(FI_HUYGENS_CRC32C, &CRC32C_OF_DIGITS));
     struct fi_cq_err_entry error = failure(a->tx);
@@ -115,7 +138,8 @@ static void a_file_keeps_only_what_its_owner_persists(void)
     CHECK(huygens->open_file(pair.b.domain, "own", 0, 0, &again, NULL) < 0);
     OK(fi_close(&file->fid));
 
-    EQUAL(huygens->open_file(pair.a.domain, "own", BYTES, FI_HUYGENS_CREATE, &file, NULL), -FI_EINVAL);
+    EQUAL(huygens->open_file(pair.a.domain, "own", BYTES, FI_HUYGENS_CREATE, &file, NULL),
+          -FI_EINVAL);
     EQUAL(huygens->open_file(pair.a.domain, "own", BYTES, 0, &file, NULL), -FI_EINVAL);
     EQUAL(huygens->open_file(pair.a.domain, "absent", 0, 0, &file, NULL), -FI_EINVAL);
     EQUAL(huygens->open_file(pair.a.domain, NULL, 0, 0, &file, NULL), -FI_EINVAL);
@@ -142,7 +166,8 @@ static void only_what_can_persist_is_registered_as_persistent(void)
     struct fid_mr *region;
     for (size_t index = 0; index < COUNT(refused); index++) {
         CHECK(refused[index] != MAP_FAILED);
-        EQUAL(fi_mr_reg(pair.b.domain, refused[index], PAGE, READ_WRITE, 0, KEY, FI_RMA_PMEM, &region, NULL),
+        EQUAL(fi_mr_reg(pair.b.domain, refused[index], PAGE, READ_WRITE, 0, KEY, FI_RMA_PMEM,
+                        &region, NULL),
               -FI_EINVAL);
     }
 
@@ -187,7 +212,8 @@ static void peer_memory_is_a_target_and_a_source_until_it_is_revoked(void)
     EQUAL(fi_send(b->ep, pointer + 1, PAGE, fi_mr_desc(region), pair.to_a, NULL), -FI_EINVAL);
     struct iovec small = {pointer, 8};
     void *descriptor = fi_mr_desc(region);
-    struct fi_msg message = {.msg_iov = &small, .desc = &descriptor, .iov_count = 1, .addr = pair.to_a};
+    struct fi_msg message = {
+        .msg_iov = &small, .desc = &descriptor, .iov_count = 1, .addr = pair.to_a};
     EQUAL(fi_sendmsg(b->ep, &message, FI_INJECT), -FI_EINVAL);
 
     OK(huygens->revoke(region));
