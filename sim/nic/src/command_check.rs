@@ -258,13 +258,12 @@ fn dma(command: DmaCommand) -> Message {
     Message { command, function: None, is_small: false, source: Some(buffer), sink: buffer }
 }
 
+/// HPE's header says that only its failures give events, but HPE's tools wait for its ACK.
 fn unmatched(command: &UnmatchedDmaCommand) -> Message {
     let is_get = command.opcode() == DmaOpcode::NOMATCH_GET;
     dma(DmaCommand::from_words(command.words())
         .with_opcode(if is_get { DmaOpcode::GET } else { DmaOpcode::PUT })
-        .with_restricted(true)
-        .with_event_send_disable(true)
-        .with_event_success_disable(true))
+        .with_restricted(true))
 }
 
 #[inline]

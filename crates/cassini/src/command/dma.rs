@@ -6,7 +6,7 @@ use crate::{
 };
 
 layouts! {
-    /// A restricted put or get with no user pointer. Only a failure gives an event.
+    /// A restricted put or get with no user pointer.
     pub struct UnmatchedDmaCommand[4] as "c_nomatch_dma_cmd" {
         word 0 {
             cmd_type as "command.cmd_type": CommandType[2],

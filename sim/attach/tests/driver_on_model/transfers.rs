@@ -69,7 +69,7 @@ fn puts_and_gets_of_every_size_and_alignment_take_a_packet_for_each_2_kib() {
 }
 
 #[test]
-fn unmatched_commands_move_data_and_report_only_failures() {
+fn unmatched_commands_move_data_and_report_as_their_flags_say() {
     let mut pair = Pair::with_window(Chip::Cassini1);
     let base = UnmatchedDmaCommand::from_words(pair.put(3000).words());
     let (put, get) =
@@ -77,11 +77,11 @@ fn unmatched_commands_move_data_and_report_only_failures() {
     let [mut here, mut there] = pair.memories();
     there[..3000].copy_from_slice(&here[..3000]);
     here[..3000].copy_from_slice(&there[5000..8000]);
-    assert_eq!(pair.initiator.send(|ring| ring.push_unmatched_dma(put)), []);
-    let get = get.with_remote_offset(5000);
+    assert_eq!(outcomes(&pair.initiator.send(|ring| ring.push_unmatched_dma(put))), [ACK]);
+    let get = get.with_remote_offset(5000).with_event_success_disable(true);
     assert_eq!(pair.initiator.send(|ring| ring.push_unmatched_dma(get)), []);
     assert!(pair.take_requests().iter().all(|request| request.restricted));
-    let beyond = put.with_remote_offset(MEMORY_BYTES as u64);
+    let beyond = put.with_remote_offset(MEMORY_BYTES as u64).with_event_success_disable(true);
     let events = pair.initiator.send(|ring| ring.push_unmatched_dma(beyond));
     assert_eq!(outcomes(&events), [(EventType::ACK, ReturnCode::NO_SPACE)]);
     assert_holds(&pair.initiator.memory, &here);
