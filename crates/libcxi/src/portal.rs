@@ -109,9 +109,10 @@ pub(crate) extern "C" fn cancel_arrivals(
     list: u32,
 ) -> Status {
     Status::of(|| {
-        let buffer = u16::try_from(buffer).ok().and_then(BufferId::new);
+        // The register has 16 bits for it, and libfabric passes a whole key.
+        let buffer = BufferId::wrapping(buffer as usize);
         let list = PortalList::ALL.iter().find(|known| u32::from(known.0) == list);
-        let (&list, buffer) = list.zip(buffer).ok_or(Error::INVALID)?;
+        let &list = list.ok_or(Error::INVALID)?;
         Ok(portal.get()?.0.entry.cancel_arrivals(list, buffer)?)
     })
 }

@@ -34,9 +34,10 @@ const DEVICE_FILES: &[(&str, &str)] = &[
     ("current_link_speed", "16.0 GT/s PCIe"),
     ("current_link_width", "16"),
     ("properties/current_esm_link_speed", "Absent"),
-    ("aer_dev_correctable", "TOTAL_ERR_COR 0"),
-    ("aer_dev_fatal", "TOTAL_ERR_FATAL 0"),
-    ("aer_dev_nonfatal", "TOTAL_ERR_NONFATAL 0"),
+    // `cxi_stat` counts on these being shorter than their size, as files in sysfs are.
+    ("aer_dev_correctable", "TOTAL_ERR_COR 0\n\0"),
+    ("aer_dev_fatal", "TOTAL_ERR_FATAL 0\n\0"),
+    ("aer_dev_nonfatal", "TOTAL_ERR_NONFATAL 0\n\0"),
     ("port/media", "simulated"),
     ("port/speed", "BS_200G"),
     ("port/link", "up"),

@@ -111,7 +111,8 @@ impl Doorbells {
     }
 
     /// Commands are read first and launched last, so that the NIC runs none before it has the
-    /// acknowledgements and counts that the client stored earlier.
+    /// acknowledgements and counts that the client stored earlier. In the same way transmit queues
+    /// are read before target queues and launched after them, so no send overtakes an append.
     fn forward(&self, Watched { commands, events, launches, .. }: &mut Watched) -> bool {
         let moved = commands.iter_mut().filter_map(|(&offset, bell)| Some((offset, bell.take()?)));
         launches.extend(moved);
@@ -122,7 +123,7 @@ impl Doorbells {
         if let Some(Ok(trap)) = self.trap.get() {
             was_rung |= trap.drain(|offset, value| self.bus.bar.write(offset, value));
         }
-        launches.drain(..).for_each(|(offset, slot)| self.bus.bar.write(offset, slot));
+        launches.drain(..).rev().for_each(|(offset, slot)| self.bus.bar.write(offset, slot));
         was_rung
     }
 

@@ -76,6 +76,7 @@ int cxil_evtq_adjust_reserved_fc(struct cxi_eq *, int);
 int cxil_destroy_evtq(struct cxi_eq *);
 int cxil_alloc_pte(struct cxil_lni *, struct cxi_eq *, uint64_t *, struct cxil_pte **);
 int cxil_map_pte(struct cxil_pte *, struct cxil_domain *, unsigned, bool, struct cxil_pte_map **);
+int cxil_invalidate_pte_le(struct cxil_pte *, unsigned, int);
 int cxil_pte_status(struct cxil_pte *, struct cxi_pte_status *);
 int cxil_pte_transition_sm(struct cxil_pte *, unsigned);
 int cxil_unmap_pte(struct cxil_pte_map *);

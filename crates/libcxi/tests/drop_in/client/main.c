@@ -212,6 +212,14 @@ static void doorbells(void) {
         await(&node, ACK);
     }
     expect_pattern(0, 200);
+
+    /* A put finds the entry whose append was launched just before it. */
+    for (int round = 0; round < 200; round++) {
+        append(PRIORITY, POSTED, POSTED_AT, 8, 1ull << USE_ONCE | 1ull << QUIET);
+        launch(node.transmit, dma(DMA_PUT, node.device->nid, POSTED, 0, 0, 8));
+        await(&node, LINK);
+        await(&node, ACK);
+    }
 }
 
 static void refusals(void) {
@@ -245,6 +253,8 @@ static void refusals(void) {
     EXPECT(cxil_evtq_adjust_reserved_fc(node.events, 7), 7);
     EXPECT(cxil_evtq_adjust_reserved_fc(node.events, -8), -EINVAL);
     EXPECT(cxil_evtq_adjust_reserved_fc(node.events, 64), -ENOSPC);
+    MUST(cxil_invalidate_pte_le(node.portal, 0xc3bd0000, PRIORITY));
+    EXPECT(cxil_invalidate_pte_le(node.portal, 1, 4), -EINVAL);
     EXPECT(cxil_pte_transition_sm(node.portal, 1), -EAGAIN);
     MUST(cxil_pte_transition_sm(node.portal, 0));
     struct cxi_pte_status status = {0};
