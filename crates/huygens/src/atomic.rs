@@ -157,6 +157,12 @@ impl<T: AtomicValue> Atomic<T> {
             Self::BitwiseOr(value) => (AtomicOperation::BOR, value),
             Self::BitwiseAnd(value) => (AtomicOperation::BAND, value),
             Self::BitwiseXor(value) => (AtomicOperation::BXOR, value),
+            // Under HPE's driver, a target runs this SWAP as a PCIe fetch-and-add. Storing the
+            // value unless it is there already comes to the same as a swap.
+            Self::Swap(value) if matches!(T::TYPE, AtomicType::UINT32 | AtomicType::UINT64) => {
+                (second, condition) = (value.into_bits(), cassini::Comparison::NE);
+                (AtomicOperation::CSWAP, value)
+            }
             Self::Swap(value) => (AtomicOperation::SWAP, value),
             Self::CompareSwap { operand, comparison, new } => {
                 (second, condition) = (operand.into_bits(), comparison.code());

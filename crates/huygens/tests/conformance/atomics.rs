@@ -9,6 +9,7 @@ use crate::rig::{PATIENCE, Pair, assert_holds, pattern};
 
 crate::cases![
     atomics_apply_and_fetch_the_old_value,
+    a_swap_stores_and_does_not_add,
     concurrent_fetch_adds_each_get_their_own_ticket,
     an_atomic_write_is_whole_and_follows_earlier_puts,
 ];
@@ -25,6 +26,16 @@ fn atomics_apply_and_fetch_the_old_value(pair: &Pair) {
     endpoint.atomic(Atomic::Sum(1.5_f64), remote.at(24)).unwrap();
     let words = [0, 8, 16, 24].map(|offset| window.load_u64(offset).unwrap());
     assert_eq!(words, [9, 0x8100, 0xffff_fffe, 1.5_f64.to_bits()]);
+}
+
+/// Under HPE's driver, the NIC's own unsigned swap would add.
+fn a_swap_stores_and_does_not_add(pair: &Pair) {
+    let ((_window, remote), mut endpoint) = (pair.window(16), pair.endpoint());
+    for (new, old) in [(5_u8, 0_u8), (5, 5), (3, 5), (0, 3)] {
+        let long = endpoint.fetch_atomic(Atomic::Swap(u64::from(new)), remote.at(0)).unwrap();
+        let short = endpoint.fetch_atomic(Atomic::Swap(u32::from(new)), remote.at(8)).unwrap();
+        assert_eq!((long, short), (old.into(), old.into()));
+    }
 }
 
 fn concurrent_fetch_adds_each_get_their_own_ticket(pair: &Pair) {
