@@ -19,7 +19,7 @@ impl Members {
     /// Defines a group. Nothing is sent, and each member then [joins](crate::Domain::join) it.
     ///
     /// # Errors
-    /// If there is no member, more than [`Collective::MAX_MEMBERS`], or a NIC twice.
+    /// If there is no member, more than [`Collective::MAX_MEMBERS`], or a domain twice.
     pub fn new(addresses: impl IntoIterator<Item = Address>) -> Result<Self, Error> {
         let addresses: Arc<[Address]> = addresses.into_iter().collect();
         let (count, most) = (addresses.len(), Collective::MAX_MEMBERS);
@@ -28,9 +28,9 @@ impl Members {
                 "a group has from 1 to {most} members, not {count}"
             )));
         }
-        let (mut nodes, mut bytes) = (BTreeSet::new(), Vec::new());
+        let (mut places, mut bytes) = (BTreeSet::new(), Vec::new());
         for address in addresses.iter() {
-            if !nodes.insert(address.node) || !address.can_exist() {
+            if !places.insert((address.node, address.process)) || !address.can_exist() {
                 return Err(Error::invalid(format_args!(
                     "{address} is listed twice, or cannot exist; list each member's own address once"
                 )));
