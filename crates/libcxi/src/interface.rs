@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use huygens_bus::lock;
+use huygens_bus::{DmaAccess, lock};
 use huygens_cassini::LocalProfileId;
 use huygens_driver::{AddressContext, CommunicationProfile, ResourceGroup, Translation};
 use huygens_libcxi_abi::{self as abi, Resource};
@@ -20,22 +20,26 @@ pub(crate) struct Interface {
     pub(crate) service: Arc<Service>,
     pub(crate) profiles: Mutex<BTreeMap<LocalProfileId, Weak<CommunicationProfile>>>,
     /// Each is made when memory is first mapped in its way.
-    contexts: Mutex<Vec<(Translation, AddressContext, Charge)>>,
+    contexts: Mutex<Vec<(ContextKind, AddressContext, Charge)>>,
 }
 
 impl Object for Interface {
     type Public = abi::NetworkInterface;
 }
 
+type ContextKind = (Translation, DmaAccess);
+
 impl Interface {
-    pub(crate) fn context(&self, translation: Translation) -> Result<AddressContext> {
+    /// HPE's driver spreads mappings over contexts by the size of their pages, which a test cannot
+    /// count on having. We do it by their access, so a client that ignores `lac` is found out.
+    pub(crate) fn context(&self, kind: ContextKind) -> Result<AddressContext> {
         let mut contexts = lock(&self.contexts);
-        if let Some((_, context, _)) = contexts.iter().find(|(kind, ..)| *kind == translation) {
+        if let Some((_, context, _)) = contexts.iter().find(|(known, ..)| *known == kind) {
             return Ok(context.clone());
         }
         let charge = self.service.charge(Resource::CONTEXTS)?;
-        let context = self.group.create_context(&translation)?;
-        contexts.push((translation, context.clone(), charge));
+        let context = self.group.create_context(&kind.0)?;
+        contexts.push((kind, context.clone(), charge));
         Ok(context)
     }
 }

@@ -61,11 +61,9 @@ pub(crate) extern "C" fn create(
         if is_pinned || flags.contains(MapFlags::FAULT) {
             system::populate(&memory, access)?;
         }
-        let context = interface.context(if is_pinned {
-            Translation::page_tables()
-        } else {
-            Translation::on_demand()
-        })?;
+        let translation =
+            if is_pinned { Translation::page_tables() } else { Translation::on_demand() };
+        let context = interface.context((translation, access))?;
         let pages = context.map(memory, access)?;
         let public = abi::MemoryDescriptor {
             iova: pages.address().0,
