@@ -16,8 +16,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use huygens_bus::{Bus, BusError};
+use huygens_bus::{Bus, BusError, Findings};
 use huygens_cassini::Chip;
+use huygens_cxi::{Grant, Hosted};
 use huygens_objects::{Driven, Nic, NicOptions};
 use huygens_vfio::kernel::{self, KernelError, PciAddress};
 
@@ -31,10 +32,11 @@ pub const FINDINGS_VARIABLE: &str = "HUYGENS_FINDINGS";
 pub const MEMLOCK_VARIABLE: &str = "HUYGENS_MEMLOCK";
 /// The variable that fixes a simulated device's faults and other choices, in place of its file.
 pub const SEED_VARIABLE: &str = "HUYGENS_SEED";
+/// The variable that names the library for `cxi:N`, in place of the installed `libcxi.so.1`.
+pub const LIBCXI_VARIABLE: &str = "HUYGENS_LIBCXI";
 
-/// Set aside for a backend that this version does not have.
-const RESERVED_PREFIX: &str = "cxi:";
-const NAMES: &str = "sim, sim:strict, sim:FILE.toml, vfio:PCI-ADDRESS or vfio-user:SOCKET";
+const NAMES: &str = "sim, sim:strict, sim:FILE.toml, vfio:PCI-ADDRESS, vfio-user:SOCKET or cxi:N";
+const HOSTED_PREFIX: &str = "cxi:";
 const SIMULATOR_PREFIX: &str = "sim:";
 const VFIO_PREFIX: &str = "vfio:";
 const VFIO_USER_PREFIX: &str = "vfio-user:";
@@ -54,6 +56,8 @@ pub enum DeviceName {
     Vfio(PciAddress),
     /// `vfio-user:SOCKET`: the device that a server offers on this Unix socket.
     VfioUser(PathBuf),
+    /// `cxi:N`: a share of the NIC that HPE's driver calls `cxiN`.
+    Hosted(u32),
 }
 
 /// Why a device could not be opened.
@@ -63,9 +67,14 @@ pub enum OpenError {
     /// The name means nothing.
     #[error("there is no device named {0:?}; use {NAMES}")]
     UnknownName(String),
-    /// The name is that of a backend that this version does not have.
-    #[error("this version of Huygens cannot open {0:?}; use {NAMES}")]
-    NotAvailable(String),
+    /// The NIC can make objects, but has no [`Bus`].
+    #[error(
+        "the registers of {HOSTED_PREFIX}{0} are HPE's driver's; use a simulated NIC, or vfio:PCI-ADDRESS"
+    )]
+    NoRegisters(u32),
+    /// HPE's library or driver would not share the NIC.
+    #[error(transparent)]
+    Hosted(huygens_cxi::OpenError),
     /// The name ends before its socket.
     #[error("{VFIO_USER_PREFIX} needs the path of a socket, as in {VFIO_USER_PREFIX}nic.sock")]
     MissingSocket,
@@ -107,6 +116,10 @@ impl OpenError {
             Self::Kernel(KernelError::NotAnAddress(_) | KernelError::NoSuchFunction(_))
             | Self::Bus(BusError::Listen { .. }) => false,
             Self::Kernel(error) => !matches!(error, KernelError::NotCassini { .. }),
+            Self::Hosted(error) => !matches!(
+                error,
+                huygens_cxi::OpenError::NoSuchDevice(_) | huygens_cxi::OpenError::Grant(_)
+            ),
             other => matches!(other, Self::Bus(_) | Self::Driver(_)),
         }
     }
@@ -129,10 +142,9 @@ impl FromStr for DeviceName {
             other if other.starts_with(SIMULATOR_PREFIX) && other.contains(['.', '/']) => {
                 Ok(Self::DescribedSimulator(name.trim()[SIMULATOR_PREFIX.len()..].into()))
             }
-            other if other.starts_with(RESERVED_PREFIX) => {
-                Err(OpenError::NotAvailable(name.into()))
-            }
-            _ => Err(OpenError::UnknownName(name.into())),
+            other => (other.strip_prefix(HOSTED_PREFIX).and_then(|number| number.parse().ok()))
+                .map(Self::Hosted)
+                .ok_or_else(|| OpenError::UnknownName(name.into())),
         }
     }
 }
@@ -147,6 +159,7 @@ impl fmt::Display for DeviceName {
             }
             Self::Vfio(address) => write!(formatter, "{VFIO_PREFIX}{address}"),
             Self::VfioUser(socket) => write!(formatter, "{VFIO_USER_PREFIX}{}", socket.display()),
+            Self::Hosted(number) => write!(formatter, "{HOSTED_PREFIX}{number}"),
         }
     }
 }
@@ -166,7 +179,7 @@ impl DeviceName {
         }
     }
 
-    /// Whether it is real hardware, which a wrong store could harm.
+    /// Whether it is real hardware whose registers are ours, so that a wrong store could harm it.
     pub fn is_card(&self) -> bool {
         matches!(self, Self::Vfio(_))
     }
@@ -191,14 +204,13 @@ impl DeviceName {
         let bus = match self {
             Self::Vfio(address) => kernel::open(*address)?,
             Self::VfioUser(socket) => huygens_vfio::user::open(socket)?,
+            Self::Hosted(number) => return Err(OpenError::NoRegisters(*number)),
             #[cfg(feature = "sim")]
             simulated => simulator::open(simulated, chip, &fabric.unwrap_or_default())?,
             #[cfg(not(feature = "sim"))]
             _ => return Err(OpenError::SimulatorNotBuilt),
         };
-        if let Some(path) = variable(FINDINGS_VARIABLE) {
-            bus.findings.copy_to_file(Path::new(&path)).map_err(OpenError::BadFindingsFile)?;
-        }
+        record(&bus.findings)?;
         Ok(bus)
     }
 
@@ -212,8 +224,28 @@ impl DeviceName {
         fabric: Option<&OsStr>,
         options: &NicOptions,
     ) -> Result<Arc<dyn Nic>, OpenError> {
-        Ok(Arc::new(Driven::open(self.open_simulating(chip, fabric)?, options)?))
+        Ok(match self {
+            Self::Hosted(number) => Arc::new(open_hosted(*number, options)?),
+            _ => Arc::new(Driven::open(self.open_simulating(chip, fabric)?, options)?),
+        })
     }
+}
+
+fn open_hosted(device: u32, options: &NicOptions) -> Result<Hosted, OpenError> {
+    let text = |name: &str| variable(name).map(|value| value.to_string_lossy().into_owned());
+    let library = variable(LIBCXI_VARIABLE).map(PathBuf::from);
+    let opened = Grant::read(device, text)
+        .and_then(|grant| Hosted::open(&huygens_cxi::Settings { device, library, grant }, options));
+    let nic = opened.map_err(|error| match error {
+        huygens_cxi::OpenError::Nic(error) => OpenError::Driver(error),
+        other => OpenError::Hosted(other),
+    })?;
+    record(&nic.host().findings).map(|()| nic)
+}
+
+fn record(findings: &Findings) -> Result<(), OpenError> {
+    let copy = |path: OsString| findings.copy_to_file(Path::new(&path));
+    variable(FINDINGS_VARIABLE).map_or(Ok(()), copy).map_err(OpenError::BadFindingsFile)
 }
 
 /// An empty variable counts as unset.

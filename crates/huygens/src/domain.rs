@@ -32,7 +32,7 @@ pub enum Translation {
     /// can have 32 GiB.
     #[default]
     PageTables,
-    /// Through the IOMMU alone.
+    /// Through the IOMMU alone. Opening fails on `cxi:N`.
     PassThrough,
     /// Like [`Self::PageTables`], but a region's memory is pinned only when the NIC first touches
     /// it, up to 2 MiB at a time. Opening fails on Cassini 1.0.
@@ -109,7 +109,8 @@ impl DomainBuilder {
         Self { translation, ..self }
     }
 
-    /// The virtual network (VNI), from 1 to 65535, which peers must share. The default is 1.
+    /// The virtual network (VNI), from 1 to 65535, which peers must share. The default is 1, and
+    /// on `cxi:N` the job's or the service's.
     pub fn virtual_network(self, virtual_network: u16) -> Self {
         Self { virtual_network: Some(virtual_network), ..self }
     }
@@ -146,7 +147,7 @@ impl DomainBuilder {
         self
     }
 
-    /// Opens the device, and resets and initialises it.
+    /// Opens the device. Unless it is `cxi:N`, that resets and initialises it.
     ///
     /// # Errors
     /// If a setting is not valid, or the device cannot be opened.

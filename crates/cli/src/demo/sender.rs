@@ -112,7 +112,9 @@ impl Transfer {
             (Partner::Child(child), who)
         };
         let descriptor = partner.descriptor()?;
-        let detail = format!("{who} with its own NIC, as node {}", descriptor.address().node());
+        let node = descriptor.address().node();
+        let nic = if node == domain.address().node() { "the same" } else { "its own" };
+        let detail = format!("{who} with {nic} NIC, as node {node}");
         steps.report("start", start.elapsed(), &detail);
 
         let start = Instant::now();

@@ -13,6 +13,7 @@ mod doctor;
 mod fake_host;
 mod faults;
 mod hooks;
+mod hosted;
 mod listening;
 mod log;
 mod log_system_calls;
@@ -68,7 +69,7 @@ fn a_bad_device_name_says_where_it_came_from() {
         &mut huygens(&["demo", "--device", "vfio:ffffffff:ff:1f.7"]),
         "run it with --listen on another device",
     );
-    assert_bad_input(&mut huygens(&["--device", "cxi:0", "csr", "dump"]), "this version");
+    assert_bad_input(&mut huygens(&["--device", "cxi:0", "csr", "dump"]), "HPE's driver's");
     assert_bad_input(&mut huygens(&["--device", "vfio:41:00", "csr", "dump"]), "not a PCI address");
     assert_bad_input(huygens(&["bench", "write-lat"]).env("HUYGENS_DEVICE", "x"), "HUYGENS_DEVICE");
     let overridden = huygens(&["csr", "read", "c_mb_sts_rev", "--device", "SIM"])

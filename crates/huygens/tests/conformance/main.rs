@@ -9,6 +9,7 @@
 mod atomics;
 mod collectives;
 mod counters;
+mod hosted;
 mod interrupts;
 mod messages;
 mod registration;
@@ -18,7 +19,7 @@ mod server;
 mod transfers;
 
 use std::env;
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 use std::sync::Arc;
 
 use huygens::Translation;
@@ -58,26 +59,35 @@ const DIRECTIONS: [(&str, Direction); 3] = [
 ];
 
 fn main() -> ExitCode {
-    // The cases need more than some hosts let an ordinary user lock.
-    #[expect(unsafe_code, reason = "sets a variable")]
+    let (device, fabric) = (variable("HUYGENS_DEVICE"), format!("conformance-{}", process::id()));
+    #[expect(unsafe_code, reason = "sets variables")]
     // SAFETY: there is no other thread yet.
     unsafe {
+        // The cases need more than some hosts let an ordinary user lock.
         env::set_var("HUYGENS_MEMLOCK", "65536");
+        if device.is_none() {
+            env::set_var("HUYGENS_LIBCXI", hosted::drop_in());
+            env::set_var("HUYGENS_FABRIC", &fabric);
+            for name in ["SLINGSHOT_DEVICES", "SLINGSHOT_SVC_IDS", "SLINGSHOT_VNIS"] {
+                env::remove_var(name);
+            }
+        }
     }
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    let run = |rigs: Vec<Rig>| {
-        libtest_mimic::run(&arguments, rigs.into_iter().flat_map(trials).collect()).exit_code()
-    };
-    let fabric = format!("conformance-{}", std::process::id());
+    let run = |trials: Vec<Trial>| libtest_mimic::run(&arguments, trials).exit_code();
     let with_simulated_peer = |device: &str| Rig::new(device, Some("sim"), Some(&fabric));
-    match variable("HUYGENS_DEVICE").as_deref() {
+    match device.as_deref() {
         None => {
             let server = Server::start(&fabric);
-            run(["sim", "sim:strict", &server.device].map(with_simulated_peer).into())
+            let rigs =
+                ["sim", "sim:strict", &server.device, hosted::DEVICE].map(with_simulated_peer);
+            let rigs =
+                rigs.into_iter().chain([Rig::new(hosted::DEVICE, Some(hosted::DEVICE), None)]);
+            run(hosted::trials().into_iter().chain(rigs.flat_map(trials)).collect())
         }
-        Some(device @ ("sim" | "sim:strict")) => run(vec![with_simulated_peer(device)]),
+        Some(device @ ("sim" | "sim:strict")) => run(trials(with_simulated_peer(device))),
         Some(device) => {
-            run(vec![Rig::new(device, variable("HUYGENS_PEER_DEVICE").as_deref(), None)])
+            run(trials(Rig::new(device, variable("HUYGENS_PEER_DEVICE").as_deref(), None)))
         }
     }
 }

@@ -5,7 +5,7 @@ use std::thread;
 
 use huygens::{
     Access, ErrorKind, Incoming, MessageEvent, Messenger, MessengerOptions, Outgoing, Peer, Port,
-    Selector,
+    Registration, Selector,
 };
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -15,6 +15,8 @@ crate::cases![
     messages_of_each_protocol_arrive_before_or_after_their_receives,
     a_message_can_be_claimed_and_truncated_and_a_receive_cancelled,
     a_small_receiver_gets_every_message_in_order_while_threads_share_the_sender,
+    a_receive_for_multiple_messages_can_be_cancelled_after_the_first,
+    a_read_only_source_is_sent_by_each_protocol,
     a_write_with_data_wakes_a_sleeping_target,
 ];
 
@@ -84,6 +86,33 @@ fn a_message_can_be_claimed_and_truncated_and_a_receive_cancelled(pair: &Pair) {
     );
     assert_holds(&sink, &bytes[..10_000]);
     sender.wait(PATIENCE).unwrap().unwrap().result.unwrap();
+}
+
+fn a_receive_for_multiple_messages_can_be_cancelled_after_the_first(pair: &Pair) {
+    let ((sender, receiver, peer), sink) =
+        (messengers(pair), pair.target.allocate(4, Access::NONE).unwrap());
+    let id = receiver.post_receive(Incoming::new(&sink, Selector::plain()).multiple(1)).unwrap();
+    sender.send(Outgoing::inject(&[1, 2], peer), PATIENCE).unwrap();
+    receiver.wait(PATIENCE).unwrap().unwrap().result.unwrap();
+    receiver.cancel(id).unwrap();
+    let last = receiver.wait(PATIENCE).unwrap().unwrap();
+    assert_eq!((last.id, last.result.unwrap_err().kind()), (id, ErrorKind::Cancelled));
+    assert_holds(&sink, &[1, 2, 0, 0]);
+}
+
+/// Our stand-in for libcxi gives such memory another address context, as HPE's does huge pages.
+fn a_read_only_source_is_sent_by_each_protocol(pair: &Pair) {
+    let (sender, receiver, peer) = messengers(pair);
+    for length in [3000, 100_000] {
+        let bytes = pattern(length, 7);
+        let source =
+            pair.initiator.register(bytes.clone(), Registration::default().read_only()).unwrap();
+        let sink = pair.target.allocate(length, Access::NONE).unwrap();
+        sender.post_send(Outgoing::new(&source, peer)).unwrap();
+        receiver.receive(Incoming::new(&sink, Selector::plain()), PATIENCE).unwrap();
+        sender.wait(PATIENCE).unwrap().unwrap().result.unwrap();
+        assert_holds(&sink, &bytes);
+    }
 }
 
 fn a_small_receiver_gets_every_message_in_order_while_threads_share_the_sender(pair: &Pair) {

@@ -68,14 +68,27 @@ impl Rig {
     pub(crate) fn backend(&self) -> &str {
         match self.device.name.as_str() {
             "sim:strict" => "strict",
+            name if self.is_hosted() && self.peer.as_ref().is_some_and(|it| it.name == name) => {
+                "cxi-shared"
+            }
             name => name.split(':').next().unwrap(),
         }
     }
 
-    /// Only a device that is simulated in this process has ATS.
+    /// Whether another driver keeps the device, so that opening does not reset it.
+    pub(crate) fn is_hosted(&self) -> bool {
+        self.device.name.starts_with("cxi:")
+    }
+
+    /// Only a device that is simulated in this process has ATS, and HPE's driver gives a process
+    /// no pass-through.
     pub(crate) fn offers(&self, mode: Translation) -> bool {
         let mut sides = std::iter::once(&self.device).chain(&self.peer);
-        mode != Translation::Ats || sides.all(|side| side.name.starts_with("sim"))
+        match mode {
+            Translation::Ats => sides.all(|side| side.name.starts_with("sim")),
+            Translation::PassThrough => !sides.any(|side| side.name.starts_with("cxi:")),
+            _ => true,
+        }
     }
 
     pub(crate) fn can_go(&self, direction: Direction) -> bool {
