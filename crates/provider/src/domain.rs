@@ -1,8 +1,8 @@
-//! Fabrics and domains. Each domain opens a NIC of its own.
+//! Fabrics and domains.
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use huygens::{Access, Nic, Port, Region, Topology};
 use huygens_backend::DeviceName;
@@ -40,8 +40,41 @@ pub(crate) struct Domain {
     pub(crate) empty: Region,
     pub(crate) arrivals: Mutex<Arrivals>,
     pub(crate) files: Mutex<Files>,
-    ports_in_use: Mutex<BTreeSet<u8>>,
+    device: Arc<Device>,
     _fabric: Arc<Fabric>,
+}
+
+/// An open NIC. Each domain has its own where it can. A card, or a node id that is fixed, can be
+/// opened only once, and Open MPI opens two domains: those then share it, and so its regions' keys.
+#[derive(Debug)]
+struct Device {
+    name: DeviceName,
+    nic: huygens::Domain,
+    ports_in_use: Mutex<BTreeSet<u8>>,
+}
+
+static DEVICES: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
+
+impl Device {
+    fn open(name: DeviceName, settings: &Settings) -> Result<Arc<Self>> {
+        let mut devices = lock(&DEVICES);
+        devices.retain(|device| device.strong_count() > 0);
+        // One that was inherited through a fork makes no progress.
+        let is_usable = |it: &Arc<Self>| it.name == name && it.nic.progress().is_ok();
+        let nic = match devices.iter().filter_map(Weak::upgrade).find(is_usable) {
+            Some(open) if matches!(name, DeviceName::Vfio(_) | DeviceName::VfioUser(_)) => {
+                return Ok(open);
+            }
+            Some(open) => match settings.domain(&name).open() {
+                Ok(nic) => nic,
+                Err(_) => return Ok(open),
+            },
+            None => settings.domain(&name).open()?,
+        };
+        let device = Arc::new(Self { name, nic, ports_in_use: Mutex::default() });
+        devices.push(Arc::downgrade(&device));
+        Ok(device)
+    }
 }
 
 /// An endpoint's port, which is free again when this is dropped.
@@ -73,9 +106,10 @@ impl Domain {
     pub(crate) fn open(fabric: Arc<Fabric>, terms: &Terms) -> Result<Self> {
         let settings = Settings::of_process()?;
         let nearest = fabric.nearest_device().filter(|_| !settings.names_a_device());
-        let device =
+        let name =
             nearest.or_else(|| terms.device.clone()).map_or_else(|| settings.device(), Ok)?;
-        let nic = settings.domain(&device).open()?;
+        let device = Device::open(name, &settings)?;
+        let nic = device.nic.clone();
         let is_basic =
             terms.domain.mr_mode.intersects(RegistrationMode::BASIC | RegistrationMode::PROV_KEY);
         Ok(Self {
@@ -85,14 +119,14 @@ impl Domain {
             addressing: if is_basic { Addressing::Basic } else { Addressing::Scalable },
             arrivals: Mutex::default(),
             files: Mutex::default(),
-            ports_in_use: Mutex::default(),
+            device,
             _fabric: fabric,
         })
     }
 
     /// The lowest that is free, since on a shared card only the first few are sure to be ours.
     pub(crate) fn lease_port(self: &Arc<Self>) -> Result<PortLease> {
-        let mut in_use = lock(&self.ports_in_use);
+        let mut in_use = lock(&self.device.ports_in_use);
         let number = (0..=u8::MAX).find(|&number| in_use.insert(number)).ok_or_else(|| {
             Error::new(Code::ENOSPC, "a domain has at most 256 endpoints; close some")
         })?;
@@ -115,6 +149,6 @@ impl PortLease {
 
 impl Drop for PortLease {
     fn drop(&mut self) {
-        lock(&self.domain.ports_in_use).remove(&self.number);
+        lock(&self.domain.device.ports_in_use).remove(&self.number);
     }
 }

@@ -119,7 +119,7 @@ impl Call {
     pub(super) fn level(&self) -> Level {
         if self.flags.contains(Flags::COMMIT_COMPLETE) {
             Level::Commit
-        } else if self.flags.contains(Flags::DELIVERY_COMPLETE) {
+        } else if self.flags.intersects(Flags::DELIVERY_COMPLETE | Flags::MATCH_COMPLETE) {
             Level::Delivery
         } else {
             Level::Transmit

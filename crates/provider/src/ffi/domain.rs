@@ -1,13 +1,12 @@
 //! `fi_fabric` and `fi_domain`.
 
 use std::ffi::c_int;
-use std::io::Write;
 use std::sync::Arc;
 
 use super::object::{AnyHandle, Class, Handle, close};
 use super::{
-    Out, addresses, array, atomics, collectives, counter, endpoint, extension, info, queues,
-    region, required, status,
+    Out, addresses, announce, array, atomics, collectives, counter, endpoint, extension, info,
+    queues, region, required, status,
 };
 use crate::abi::{
     Code, Context, DomainTable, FabricAttributes, FabricTable, Fid, FidDomain, FidFabric, Flags,
@@ -78,13 +77,6 @@ extern "C" fn open_domain(
         domain.map(Arc::new).map_err(announce)
     };
     status(|| Handle::open(out, context, open).map(drop))
-}
-
-/// libfabric's log is off by default, and no code says what to change about a device.
-fn announce(error: Error) -> Error {
-    let explanation = error.explanation.unwrap_or_default();
-    drop(writeln!(std::io::stderr(), "huygens: cannot open a domain: {explanation}"));
-    Error::routine(error.code)
 }
 
 /// A domain has no events of its own, since nothing that it does is asynchronous.

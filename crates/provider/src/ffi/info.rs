@@ -6,7 +6,7 @@ use std::ptr;
 use nix::libc;
 
 use super::host::Host;
-use super::{Out, array, nic, required, status};
+use super::{Out, announce, array, nic, required, status};
 use crate::abi::{self, Code, DomainAttributes, Flags, Info};
 use crate::addresses::{NAME_BYTES, Name};
 use crate::error::{Error, Result};
@@ -35,8 +35,7 @@ pub(super) extern "C" fn get(
         }
         let terms = hints.map_or_else(|| Terms::widest().offer(), offer_for)?;
         let destination = hints.map(destination).transpose()?.flatten();
-        // A bad setting is no mere refusal, so it is logged as a warning.
-        let default = Settings::of_process()?.device()?;
+        let default = Settings::of_process().and_then(|it| it.device()).map_err(announce)?;
         let nic = Nic::named(terms.device.as_ref().unwrap_or(&default));
         out.write(allocate(&terms, nic, destination)?);
         Ok(())

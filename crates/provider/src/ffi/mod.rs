@@ -41,8 +41,10 @@ mod rma;
 mod sets;
 
 use std::ffi::{c_char, c_int};
+use std::io::Write;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 use std::time::Duration;
 
 pub(crate) use buffer::Buffer;
@@ -68,6 +70,18 @@ fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, Code> {
         }
         Err(_) => Err(Code::EOTHER),
     }
+}
+
+/// Puts the explanation on stderr, unless it has just been there. libfabric's log is off by
+/// default, and no code says what to change about a setting or a device.
+fn announce(error: Error) -> Error {
+    static LAST: Mutex<Option<Box<str>>> = Mutex::new(None);
+    let mut last = huygens_bus::lock(&LAST);
+    if let Some(explanation) = error.explanation.filter(|it| Some(it) != last.as_ref()) {
+        drop(std::io::stderr().write_all(format!("huygens: {explanation}\n").as_bytes()));
+        *last = Some(explanation);
+    }
+    Error::routine(error.code)
 }
 
 /// For a function that returns an `int`.

@@ -1,10 +1,13 @@
 //! Objects as C holds them: libfabric's header, and behind it a share in the safe object.
 
 use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
+use huygens_bus::lock;
 
 use super::{Out, required, status};
 use crate::abi::{Code, Context, Fid, ObjectClass, ObjectTable};
@@ -42,8 +45,7 @@ pub(super) struct Handle<T: Class>(NonNull<Object<T>>);
 pub(super) struct AnyHandle(NonNull<Fid>);
 
 /// Our objects, with their types, so that another provider's is never taken for one of ours.
-static OPEN: std::sync::Mutex<std::collections::BTreeMap<usize, TypeId>> =
-    std::sync::Mutex::new(std::collections::BTreeMap::new());
+static OPEN: Mutex<BTreeMap<usize, TypeId>> = Mutex::new(BTreeMap::new());
 
 impl<T: Class> Handle<T> {
     /// Gives C a new object. `out` is checked first, so that `make` is never in vain.
@@ -55,7 +57,7 @@ impl<T: Class> Handle<T> {
         let out = required(out, "the place for the new object")?;
         let header = T::header(Fid { fclass: T::CLASS, context, ops: T::OPERATIONS });
         let object = NonNull::from(Box::leak(Box::new(Object { header, inner: make()? })));
-        huygens_bus::lock(&OPEN).insert(object.addr().get(), TypeId::of::<T>());
+        lock(&OPEN).insert(object.addr().get(), TypeId::of::<T>());
         Ok(*out.write(Self(object)))
     }
 
@@ -96,7 +98,7 @@ impl<T: Class> Deref for Handle<T> {
 
 impl AnyHandle {
     pub(super) fn downcast<T: Class>(self) -> Option<Handle<T>> {
-        let is_one = huygens_bus::lock(&OPEN).get(&self.0.addr().get()) == Some(&TypeId::of::<T>());
+        let is_one = lock(&OPEN).get(&self.0.addr().get()) == Some(&TypeId::of::<T>());
         is_one.then(|| Handle(self.0.cast()))
     }
 }
@@ -104,7 +106,7 @@ impl AnyHandle {
 pub(super) extern "C" fn close<T: Class>(this: Handle<T>) -> c_int {
     status(|| {
         T::close(&this)?;
-        huygens_bus::lock(&OPEN).remove(&this.0.addr().get());
+        lock(&OPEN).remove(&this.0.addr().get());
         // SAFETY: `open` made it from a box, and C uses no handle after closing it.
         drop(unsafe { Box::from_raw(this.as_ptr()) });
         Ok(())
