@@ -8,7 +8,8 @@ use crate::software::{self, Software};
 use crate::{ignored_unless, trial};
 
 /// Each runs its own list of tests.
-const SUITES: [&str; 6] = ["objects", "messages", "queues", "rma", "collectives", "extension"];
+const SUITES: [&str; 7] =
+    ["objects", "messages", "queues", "rma", "ordering", "collectives", "extension"];
 const EXIT_LOST: i32 = 3;
 
 pub(crate) fn trials() -> Vec<Trial> {
@@ -29,6 +30,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         ignored_unless(Strict::can_pin(), stale),
         trial("strict::shmem", software, move || shmem(job().strict())),
         trial("lossy::shmem", software, move || shmem(job().simulating("loss = '1%'"))),
+        trial("strict::ordering", software, move || ordering(job().strict())),
+        trial("lossy::ordering", software, move || ordering(job().simulating("loss = '1%'"))),
         trial("check::a_changed_source_fails_the_job", software, changed_source),
     ]);
     trials.extend(["file", "cached"].map(|platform| {
@@ -40,6 +43,10 @@ pub(crate) fn trials() -> Vec<Trial> {
 fn shmem(job: Job) {
     let outcome = job.run(&[&Software::Libfabric1.client("shmem")]).succeeded();
     outcome.assert_nics_carried(outcome.bytes_moved());
+}
+
+fn ordering(job: Job) {
+    job.run(&[&Software::Libfabric1.client("ordering")]).succeeded();
 }
 
 fn stale_registration() {

@@ -71,6 +71,8 @@ struct options {
     enum fi_cq_format cq_format;
     enum fi_wait_obj wait_obj;
     enum fi_threading threading;
+    /* Asked for besides FI_ORDER_SAS. */
+    uint64_t order;
     /* Added when the completion queues are bound. */
     uint64_t bind_flags;
     /* If not zero, the node has a counter that counts these. */
@@ -104,7 +106,7 @@ static inline struct fi_info *hints_for(struct options options)
     CHECK(hints);
     hints->caps = options.caps ?: FI_MSG | FI_TAGGED;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | options.order;
     hints->domain_attr->mr_mode = options.mr_mode;
     hints->domain_attr->av_type = options.av_type ?: FI_AV_TABLE;
     hints->domain_attr->threading = options.threading ?: FI_THREAD_DOMAIN;
