@@ -20,8 +20,8 @@ pub(crate) const MAX_ERROR_BYTES: usize = 512;
 
 const DEFAULT_TRANSMITS: usize = 1024;
 const MAX_TRANSMITS: usize = 4096;
-/// Also the default, since MPI cannot wait for room to post a receive.
-const MAX_RECEIVES: usize = 8192;
+/// The depth of every messenger.
+pub(crate) const MAX_RECEIVES: usize = 8192;
 const MAX_ENDPOINTS: usize = 256;
 const MAX_COUNTERS: usize = 1 << 16;
 const MAX_REGIONS: usize = 16_384;
@@ -74,12 +74,13 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    /// The hints of a program that gives none, and so will take anything.
-    pub(crate) fn widest() -> Self {
+    /// The hints that stand for a program that gives none. MPICH takes the first and asks for all
+    /// that it has, so what costs something even unused is only in the second.
+    pub(crate) fn widest() -> [Self; 2] {
         let mut hints = Self::default();
         hints.transmit.msg_order = Order::all();
         hints.domain.mr_mode = RegistrationMode::ALLOCATED;
-        hints
+        [hints.clone(), Self { capabilities: CAPABILITIES - Flags::REMOTE_CQ_DATA, ..hints }]
     }
 
     /// What these hints are offered. An offer, taken as hints, is offered itself.
@@ -233,7 +234,7 @@ mod tests {
     #[test]
     fn an_offer_is_offered_itself() {
         let narrow = Terms { capabilities: Flags::TAGGED | Flags::SEND, ..Terms::default() };
-        for hints in [Terms::widest(), Terms::default(), narrow] {
+        for hints in Terms::widest().into_iter().chain([Terms::default(), narrow]) {
             let offer = hints.offer().unwrap();
             assert_eq!(format!("{:?}", offer.offer().unwrap()), format!("{offer:?}"));
         }

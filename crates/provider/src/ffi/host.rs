@@ -40,6 +40,7 @@ pub(super) struct Host {
     log_enabled: unsafe extern "C" fn(*const Provider, LogLevel, c_uint) -> c_int,
     log: Log,
     define: Define,
+    read: unsafe extern "C" fn(*const Provider, *const c_char, *mut *const c_char) -> c_int,
     /// Given null, it allocates an `fi_info` whose parts have the running version's sizes.
     pub(super) duplicate_info: unsafe extern "C" fn(*const Info) -> *mut Info,
     pub(super) free_info: unsafe extern "C" fn(*mut Info),
@@ -59,8 +60,14 @@ extern "C" fn fi_prov_ini() -> *mut Provider {
         let host = HOST.get_or_init(Host::find).as_ref().ok_or(Error::routine(Code::ENOSYS))?;
         for (name, help) in PARAMETERS {
             let (provider, kind) = (host.provider.get(), ParameterType::STRING);
-            // SAFETY: the strings are constants, and the help has no `%`.
-            unsafe { (host.define)(provider, name.as_ptr(), kind, help.as_ptr()) };
+            let mut value = ptr::null();
+            // SAFETY: the strings are constants, the help has no `%`, and the value is a string.
+            unsafe {
+                // libfabric loads us once for each name that the file has in its path.
+                if (host.read)(provider, name.as_ptr(), &raw mut value) == -libc::ENOENT {
+                    (host.define)(provider, name.as_ptr(), kind, help.as_ptr());
+                }
+            }
         }
         let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
         let subscriber = subscriber.without_time().with_level(false).with_writer(|| Warnings);
@@ -99,6 +106,7 @@ impl Host {
                 log_enabled: function(library, c"fi_log_enabled")?,
                 log: function(library, c"fi_log")?,
                 define: function(library, c"fi_param_define")?,
+                read: function(library, c"fi_param_get")?,
                 duplicate_info: function(library, c"fi_dupinfo")?,
                 free_info: function(library, c"fi_freeinfo")?,
             })

@@ -33,11 +33,21 @@ pub(super) extern "C" fn get(
         if !node.is_null() || !service.is_null() || hints.is_some_and(|it| !it.src_addr.is_null()) {
             return Err(refusal("names cannot be chosen or looked up; exchange fi_getname's"));
         }
-        let terms = hints.map_or_else(|| Terms::widest().offer(), offer_for)?;
+        let offers = match hints {
+            Some(hints) => vec![offer_for(hints)?],
+            None => Terms::widest().iter().map(Terms::offer).collect::<Result<_>>()?,
+        };
         let destination = hints.map(destination).transpose()?.flatten();
         let default = Settings::of_process().and_then(|it| it.device()).map_err(announce)?;
-        let nic = Nic::named(terms.device.as_ref().unwrap_or(&default));
-        out.write(allocate(&terms, nic, destination)?);
+        let list = offers.iter().try_rfold(ptr::null_mut(), |rest, terms| {
+            allocate(
+                terms,
+                Nic::named(terms.device.as_ref().unwrap_or(&default)),
+                destination,
+                rest,
+            )
+        })?;
+        out.write(list);
         Ok(())
     })
 }
@@ -81,12 +91,22 @@ fn destination(hints: &Info) -> Result<Option<Name>> {
     name.map(Some).ok_or_else(|| refusal("dest_addr is not a name from this provider"))
 }
 
-/// All but the NIC is freed by libfabric, with `free`.
-fn allocate(terms: &Terms, nic: Nic, destination: Option<Name>) -> Result<*mut Info> {
+/// Puts an entry in front of the list `rest`, or else frees that. All of an entry but its NIC is
+/// freed by libfabric, with `free`.
+fn allocate(
+    terms: &Terms,
+    nic: Nic,
+    destination: Option<Name>,
+    rest: *mut Info,
+) -> Result<*mut Info> {
     let (host, no_memory) = (Host::get()?, Error::routine(Code::ENOMEM));
     // SAFETY: libfabric gives a zeroed `fi_info` with all its parts, each at least as long as ours.
     unsafe {
-        let info = (host.duplicate_info)(ptr::null()).as_mut().ok_or(no_memory.clone())?;
+        let Some(info) = (host.duplicate_info)(ptr::null()).as_mut() else {
+            (host.free_info)(rest);
+            return Err(no_memory);
+        };
+        info.next = rest;
         let (device, fabric) = (libc::strdup(nic.name.as_ptr()), libc::strdup(NAME.as_ptr()));
         info.caps = terms.capabilities;
         info.tx_attr.write(terms.transmit);
