@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::ffi::Buffer;
 
 /// An operation that is under way. Its place in the ledger is the library's context.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Pending {
     pub(super) context: Context,
     /// Those of its completion.

@@ -1,7 +1,8 @@
 //! Sends and receives, plain and tagged.
 
-use huygens::{Access, Incoming, Level, Outgoing, Selector};
+use huygens::{Access, Incoming, Level, Messenger, Outgoing, Selector, Slice};
 
+use super::backlog::Wanted;
 use super::ledger::{Detail, Pending};
 use super::ordering::Kinds;
 use super::request::Call;
@@ -49,13 +50,13 @@ impl Endpoint {
         let min_free = is_multiple.then(|| self.min_multi_recv().max(1));
         self.attempt(|active| {
             if call.flags.contains(Flags::PEEK) {
-                active.peek(active.selector(tags, call.peer)?, &call, flags)
+                active.peek(active.wanted(tags, call.peer)?.selector(), &call, flags)
             } else if call.flags.contains(Flags::CLAIM) {
                 active.receive_claimed(parts, &call, flags)
             } else if call.flags.contains(Flags::DISCARD) {
                 Err(Error::new(Code::EBADFLAGS, "FI_DISCARD goes with FI_PEEK or FI_CLAIM"))
             } else {
-                active.receive(parts, active.selector(tags, call.peer)?, min_free, &call, flags)
+                active.receive(parts, active.wanted(tags, call.peer)?, min_free, &call, flags)
             }
         })
     }
@@ -67,7 +68,12 @@ impl Endpoint {
                 Detail::Receive(_, id) if pending.context == context => id,
                 _ => None,
             });
-            Ok(id.map_or(Ok(()), |id| active.messenger.cancel(id))?)
+            if let Some(id) = id {
+                active.messenger.cancel(id)?;
+            } else if let Some(pending) = active.backlog.cancel(context) {
+                active.ledger.conclude(pending);
+            }
+            Ok(())
         })
     }
 }
@@ -102,33 +108,55 @@ impl Active {
         }
     }
 
-    fn selector(&self, tags: Option<Match>, source: FabricAddress) -> Result<Selector> {
-        let selector = tags.map_or(Selector::plain(), |Match { tag, ignored }| {
-            Selector::tagged(tag & !ignored).ignoring(ignored)
-        });
-        if source == FabricAddress::NONE || !self.capabilities.contains(Flags::DIRECTED_RECV) {
-            return Ok(selector);
+    fn wanted(&self, tags: Option<Match>, source: FabricAddress) -> Result<Wanted> {
+        if tags.is_some_and(|it| it.tag & !it.ignored > Messenger::MAX_TAG) {
+            return Err(Error::invalid("a tag has 56 bits; clear or ignore the top 8"));
         }
-        Ok(selector.sent_by(self.addresses.destination(source)?.peer))
+        let is_directed =
+            source != FabricAddress::NONE && self.capabilities.contains(Flags::DIRECTED_RECV);
+        let source = is_directed.then(|| self.addresses.destination(source)).transpose()?;
+        Ok(Wanted { tags, source: source.map(|it| it.peer) })
     }
 
     fn receive(
         &mut self,
         parts: &[Part<'_>],
-        selector: Selector,
+        wanted: Wanted,
         min_free: Option<usize>,
         call: &Call,
         mut flags: Flags,
     ) -> Result {
         flags.set(Flags::MULTI_RECV, min_free.is_some());
         let pending = self.ledger.describe(call, flags, Detail::Receive(start_of(parts), None))?;
+        if wanted.tags.is_some() && self.backlog.is_needed() {
+            if min_free.is_some() {
+                return Err(Error::AGAIN);
+            }
+            self.backlog.push(parts, wanted, pending);
+            return Ok(());
+        }
+        self.post_receive(parts, pending, |sink| {
+            let incoming = Incoming::new(sink, wanted.selector());
+            min_free.map_or(incoming, |min_free| incoming.multiple(min_free))
+        })
+    }
+
+    /// `describe` is given the first part.
+    pub(super) fn post_receive(
+        &mut self,
+        parts: &[Part<'_>],
+        pending: Pending,
+        describe: impl FnOnce(Slice<'_>) -> Incoming<'_>,
+    ) -> Result {
         let (number, id) = with_slices(parts, &self.domain, Usage::Sink, |slices| {
-            let incoming = Incoming::new(slices[0], selector).followed_by(&slices[1..]);
-            let incoming = min_free.map_or(incoming, |min_free| incoming.multiple(min_free));
+            let incoming = describe(slices[0]).followed_by(&slices[1..]);
             let post = |number| self.messenger.post_receive(incoming.with_context(number));
             self.ledger.enter(pending, post)
         })?;
-        self.ledger.pending[number].detail = Detail::Receive(start_of(parts), Some(id));
+        if let Detail::Receive(_, posted_as) = &mut self.ledger.pending[number].detail {
+            *posted_as = Some(id);
+        }
+        self.backlog.posted += 1;
         Ok(())
     }
 
@@ -136,16 +164,14 @@ impl Active {
     fn peek(&mut self, selector: Selector, call: &Call, flags: Flags) -> Result {
         let Pending { context, .. } = self.ledger.describe(call, flags, Detail::Discard)?;
         let is_discard = call.flags.contains(Flags::DISCARD);
-        let found = if call.flags.contains(Flags::CLAIM) || is_discard {
-            // A discard that found no room has left its claim here.
-            let earlier = self.claims.get(&context).copied().filter(|_| is_discard);
-            let claim =
-                earlier.map_or_else(|| self.messenger.claim(selector), |it| Ok(Some(it)))?;
-            self.claims.extend(claim.map(|claim| (context, claim)));
-            claim.map(|claim| claim.envelope)
-        } else {
-            self.messenger.probe(selector)?
-        };
+        // A discard that found no room has left its claim here.
+        if is_discard && self.claims.contains_key(&context) {
+            return self.receive_claimed(&[], call, flags);
+        }
+        let found = self.probe_past_backlog(selector)?;
+        if found.is_some() && (is_discard || call.flags.contains(Flags::CLAIM)) {
+            self.claims.extend(self.messenger.claim(selector)?.map(|claim| (context, claim)));
+        }
         match found {
             Some(_) if is_discard => return self.receive_claimed(&[], call, flags),
             Some(envelope) => self.ledger.report(self.entry_for(&envelope, context, flags, Ok(()))),
@@ -167,11 +193,7 @@ impl Active {
             (parts, Detail::Receive(start_of(parts), None))
         };
         let pending = self.ledger.describe(call, flags, detail)?;
-        with_slices(parts, &self.domain, Usage::Sink, |slices| {
-            let incoming = Incoming::claimed(slices[0], claim).followed_by(&slices[1..]);
-            let post = |number| self.messenger.post_receive(incoming.with_context(number));
-            self.ledger.enter(pending, post)
-        })?;
+        self.post_receive(parts, pending, |sink| Incoming::claimed(sink, claim))?;
         self.claims.remove(&call.context);
         Ok(())
     }

@@ -3,6 +3,7 @@
 
 mod atomics;
 mod attendant;
+mod backlog;
 mod bindings;
 mod flushes;
 mod groups;
@@ -20,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use atomics::{AtomicCall, Family, element_bytes};
+use backlog::Backlog;
 pub(crate) use bindings::Binding;
 use bindings::Bindings;
 pub(crate) use flushes::Extent;
@@ -36,7 +38,7 @@ use crate::abi::{Code, Context, Flags};
 use crate::addresses::{AddressVector, Name};
 use crate::domain::{Domain, PortLease};
 use crate::error::{Error, Result};
-use crate::offer::{RECEIVE_DEFAULTS, TRANSMIT_DEFAULTS, Terms};
+use crate::offer::{MAX_RECEIVES, RECEIVE_DEFAULTS, TRANSMIT_DEFAULTS, Terms};
 
 const DEFAULT_MIN_MULTI_RECV: usize = 64;
 /// A list entry has 24 bits for it.
@@ -54,7 +56,6 @@ pub(crate) struct Endpoint {
     capabilities: Flags,
     order: crate::abi::Order,
     transmit_depth: usize,
-    receive_depth: usize,
     lease: PortLease,
     pub(crate) domain: Arc<Domain>,
 }
@@ -67,6 +68,7 @@ pub(crate) struct Active {
     groups: Groups,
     ledger: Ledger,
     sequencer: Sequencer,
+    backlog: Backlog,
     /// The messages that have been claimed and not yet received.
     claims: BTreeMap<Context, Claim>,
     /// Rounds of progress since the messenger had its turn.
@@ -87,7 +89,6 @@ impl Endpoint {
             capabilities: terms.capabilities,
             order: terms.transmit.msg_order,
             transmit_depth: terms.transmit.size,
-            receive_depth: terms.receive.size,
             lease: domain.lease_port()?,
             domain,
         })
@@ -113,7 +114,7 @@ impl Endpoint {
         let (addresses, nic) = (bindings.check_complete()?, &self.domain.nic);
         let rma = nic.endpoint_with_depth(self.transmit_depth)?;
         let options = self.domain.settings.messenger().port(self.lease.port());
-        let messenger = nic.messenger_with(&options.depth(self.receive_depth))?;
+        let messenger = nic.messenger_with(&options.depth(MAX_RECEIVES))?;
         for waiter in bindings.waiters().filter(|waiter| waiter.can_sleep()) {
             waiter.watch(rma.wait_descriptor()?)?;
             waiter.watch(messenger.wait_descriptor()?)?;
@@ -124,6 +125,7 @@ impl Endpoint {
             groups: Groups::default(),
             ledger: Ledger::new(bindings.clone()),
             sequencer: Sequencer::new(self.order),
+            backlog: Backlog::default(),
             claims: BTreeMap::new(),
             rounds_without_messages: 0,
             capabilities: self.capabilities,

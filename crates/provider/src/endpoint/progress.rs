@@ -28,17 +28,17 @@ impl Source for Endpoint {
 
     fn prepare_to_sleep(&self) -> Rest {
         let mut active = lock(&self.active);
-        let Some(Active { rma, messenger, ledger, .. }) = active.as_mut() else {
+        let Some(Active { rma, messenger, ledger, backlog, .. }) = active.as_mut() else {
             return Rest::Sleep;
         };
         match rma.prepare_to_sleep().and_then(|may| Ok(may && messenger.prepare_to_sleep()?)) {
-            Ok(true) => Rest::Sleep,
+            Ok(true) if backlog.is_empty() => Rest::Sleep,
             // That may have taken the wake-up of a thread that sleeps on another queue.
             Ok(false) => {
                 ledger.bindings.waiters().for_each(Waiter::wake);
                 Rest::None
             }
-            Err(_) => Rest::Nap,
+            Ok(true) | Err(_) => Rest::Nap,
         }
     }
 }
@@ -74,6 +74,10 @@ impl Active {
         for _ in 0..MESSAGES_PER_TURN {
             let Some(completion) = self.messenger.take()? else { break };
             self.complete_message(completion);
+            has_news = true;
+        }
+        if !self.backlog.is_empty() {
+            self.tend_backlog(!has_news);
         }
         Ok(())
     }
@@ -91,7 +95,8 @@ impl Active {
     /// The device has failed, so nothing else will end them.
     #[cold]
     fn fail_all(&mut self, error: &Error) {
-        for pending in std::mem::take(&mut self.ledger.pending).drain() {
+        let all: Vec<_> = self.ledger.pending.drain().chain(self.backlog.drain()).collect();
+        for pending in all {
             self.conclude(Pending { result: Err(error.clone()), ..pending });
         }
     }
@@ -168,6 +173,7 @@ impl Active {
         };
         if !flags.contains(Flags::MULTI_RECV) {
             self.ledger.pending.remove(number);
+            self.backlog.posted -= 1;
         }
         let flags = flags - Flags::MULTI_RECV;
         let Detail::Receive(buffer, _) = detail else {
@@ -186,6 +192,7 @@ impl Active {
     /// A buffer for many messages is released by an entry of its own, which is never left out.
     fn release(&mut self, number: usize, result: Result) {
         let Some(pending) = self.ledger.pending.try_remove(number) else { return };
+        self.backlog.posted -= 1;
         if result.is_err() {
             return self.ledger.conclude(Pending { result, ..pending });
         }

@@ -129,6 +129,49 @@ static void a_matched_send_waits_for_its_receive(void)
     EQUAL(send_with(&p, 8, FI_COMMIT_COMPLETE), -FI_EOPNOTSUPP);
 }
 
+static ssize_t peek(struct node *node, uint64_t tag)
+{
+    struct fi_msg_tagged message = {.addr = FI_ADDR_UNSPEC, .tag = tag};
+    return fi_trecvmsg(node->ep, &message, FI_PEEK);
+}
+
+static void receives_beyond_the_nics_room_match_in_order(void)
+{
+    enum { MANY = 10000, FILLER = 0x100, WILD = MANY, EXACT, CANCELLED, LAST };
+    static int received[LAST + 1];
+    struct pair p = open_pair((struct options){0});
+    for (int index = 0; index <= LAST; index++)
+        OK(fi_trecv(p.b.ep, &received[index], sizeof(int), NULL, FI_ADDR_UNSPEC,
+                    index < MANY ? FILLER : 1, index == WILD ? 0xff : 0, &received[index]));
+    OK(fi_cancel(&p.b.ep->fid, &received[CANCELLED]));
+    CHECK(failure(p.b.rx).op_context == &received[CANCELLED]);
+
+    /* The wildcard is oldest, so it gets the oldest message, and a peek sees only the one left. */
+    static const uint64_t tags[] = {2, 1, 1, 1};
+    for (int number = 1; number <= 4; number++) {
+        POST(&p.a, fi_tsenddata(p.a.ep, &number, sizeof number, NULL, number, p.to_b,
+                                tags[number - 1], NULL));
+        complete(&p, 1);
+    }
+    POST(&p.b, peek(&p.b, 1));
+    for (int count = 0; count < 4; count++) {
+        struct fi_cq_tagged_entry entry = completion(p.b.rx);
+        CHECK(entry.op_context || entry.data == 4);
+    }
+    CHECK(received[WILD] == 1 && received[EXACT] == 2 && received[LAST] == 3);
+
+    POST(&p.b, fi_trecv(p.b.ep, copy, BYTES, NULL, FI_ADDR_UNSPEC, 3, 0, copy));
+    POST(&p.a, fi_tsend(p.a.ep, fill(source, BYTES, 1), BYTES, NULL, p.to_b, 3, NULL));
+    CHECK(completion(p.b.rx).op_context == copy && holds(copy, BYTES, 1));
+
+    for (int number = 0; number < MANY; number++)
+        POST(&p.a, fi_tinject(p.a.ep, &number, sizeof number, p.to_b, FILLER));
+    for (int number = 0; number < MANY; number++)
+        completion(p.b.rx);
+    for (int number = 0; number < MANY; number++)
+        EQUAL(received[number], number);
+}
+
 static bool file_holds(const char *path, unsigned seed)
 {
     int file = open(path, O_RDONLY);
@@ -263,6 +306,7 @@ int main(int, char **arguments)
         TEST(a_fence_orders_messages_and_rma),
         TEST(a_delivered_fetch_is_visible),
         TEST(a_matched_send_waits_for_its_receive),
+        TEST(receives_beyond_the_nics_room_match_in_order),
         TEST(a_fence_commits_the_writes_before_it),
         TEST(vectors_are_gathered_and_scattered),
         TEST(atomics_compute_what_the_manual_says),
