@@ -5,6 +5,7 @@ default:
 # Build the command and the libraries.
 build:
     cargo build --release --workspace
+    ln -sf libhuygens_fi.so "${CARGO_TARGET_DIR:-target}/release/libhuygens-fi.so"
 
 # Send a file to a second process by RMA.
 demo file="README.md":
