@@ -212,3 +212,17 @@ fn a_power_cut_ends_the_server_and_keeps_what_it_acknowledged() {
         assert_eq!(text(&["log", "cat", file]), "one\ntwo\n");
     }
 }
+
+#[test]
+fn a_server_whose_nic_is_in_another_process_refuses_a_power_cut() {
+    let (folder, file) = new_file();
+    let socket = folder.path().join("nic.sock").to_str().unwrap().to_owned();
+    let mut nic = huygens(&["sim", "serve", "--vfio-user", &socket]).spawn().unwrap();
+    BufReader::new(nic.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let _nic = Server { child: nic, address: String::new() };
+    let device = format!("vfio-user:{socket}");
+    let server = Server::serving(&[&file, "--size", "64k", "--device", &device]);
+    let refusal = huygens(&["ctl", &server.child.id().to_string(), "power-cut"]).output().unwrap();
+    assert_failed(&refusal, 1, "not simulated in the process");
+    assert_eq!(succeeded(server.append(b"one\n")), "1\n");
+}
