@@ -23,6 +23,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         let name = |test: &str| format!("{}::{}", mpi.name(), test.replace('-', "_"));
         // Each part is a job, so that no other's traffic can stand in for its own.
         trials.extend(ALL_PARTS.map(|part| trial(name(part), mpi, move || alone(mpi, part))));
+        trials.push(trial(name("corners"), mpi, move || corners(mpi)));
         trials.push(trial(name("lossy"), mpi, move || lossy(mpi)));
         trials.extend(MONITORS.map(|monitor| {
             let test = trial(name(&format!("strict_{monitor}")), mpi, move || strict(mpi, monitor));
@@ -63,13 +64,18 @@ fn alone(mpi: Software, part: &str) {
 
 /// Only in strict mode would a monitor that missed an `munmap` move stale bytes.
 fn strict(mpi: Software, monitor: &str) {
-    let job = Job::on(mpi).strict().env("FI_MR_CACHE_MONITOR", monitor);
+    let job =
+        Job::on(mpi).strict().env("FI_MR_CACHE_MONITOR", monitor).env("HUYGENS_HOOKS", "check");
     let outcome = run(mpi, job, MODEST, &[&ALL_PARTS[..], &["cache-statistics"]].concat());
     let line = outcome.stdout.lines().find(|line| line.starts_with('{')).unwrap();
     let statistics: Value = serde_json::from_str(line).unwrap();
     assert_eq!(statistics["domains"][0]["monitor"], monitor, "{outcome}");
     let has_had = |counter: &str| statistics[counter].as_u64().unwrap() > 0;
     assert_eq!(["hits", "invalidations"].map(has_had), [monitor != "disabled"; 2], "{outcome}");
+}
+
+fn corners(mpi: Software) {
+    launch(Job::on(mpi), &[&mpi.client("mpi_corners")]);
 }
 
 fn lossy(mpi: Software) {

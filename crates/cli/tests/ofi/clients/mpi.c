@@ -3,59 +3,10 @@
  * Runs parts of a job of an even number of ranks, and checks all data. Rank 0 prints the least
  * number of bytes that must have passed between ranks.
  */
-#include <mpi.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
+#include "ranks.h"
 
-#define CHECK(condition)                                                                    \
-    do {                                                                                    \
-        if (!(condition)) {                                                                 \
-            fprintf(stderr, "rank %d, line %d: %s does not hold\n", rank, __LINE__, #condition); \
-            MPI_Abort(WORLD, EXIT_FAILURE);                                                 \
-        }                                                                                   \
-    } while (0)
-#define WORLD MPI_COMM_WORLD
-
-static int rank, ranks, next, previous;
 static size_t largest;
 static uint64_t bytes_moved;
-
-/* Fresh pages each time, most likely at an address that a cache has seen. */
-static void *map(size_t bytes)
-{
-    void *start = mmap(NULL, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(start != MAP_FAILED);
-    return start;
-}
-
-static void unmap(void *start, size_t bytes)
-{
-    CHECK(munmap(start, bytes + 1) == 0);
-}
-
-static unsigned char pattern_at(size_t index, size_t seed)
-{
-    return 1 | (uint32_t)((index + seed * 7919) * 2654435761u) >> 24;
-}
-
-static void *fill(void *start, size_t bytes, size_t seed)
-{
-    for (size_t index = 0; index < bytes; index++)
-        ((unsigned char *)start)[index] = pattern_at(index, seed);
-    return start;
-}
-
-static bool holds(const void *start, size_t bytes, size_t seed)
-{
-    unsigned char differences = 0;
-    for (size_t index = 0; index < bytes; index++)
-        differences |= ((const unsigned char *)start)[index] ^ pattern_at(index, seed);
-    return !differences;
-}
 
 static size_t at_most(size_t bytes)
 {
@@ -288,10 +239,7 @@ static void print_cache_statistics(void)
 int main(int count, char **arguments)
 {
     MPI_Init(&count, &arguments);
-    MPI_Comm_rank(WORLD, &rank);
-    MPI_Comm_size(WORLD, &ranks);
-    next = (rank + 1) % ranks;
-    previous = (rank + ranks - 1) % ranks;
+    find_neighbours();
     CHECK(count > 2 && ranks % 2 == 0);
     largest = strtoul(arguments[1], NULL, 10);
     for (char **part = arguments + 2; *part; part++) {
