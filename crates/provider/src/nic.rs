@@ -13,7 +13,7 @@ pub(crate) const NETWORK_TYPE: &std::ffi::CStr = c"HPC Ethernet";
 pub(crate) const PACKET_BYTES: usize = PACKET_PAYLOAD_BYTES;
 const GIGABIT: usize = 1_000_000_000;
 
-/// Only a card has ids and a speed to tell, and its link is not known until it is opened.
+/// Only a card under VFIO has ids and a speed to tell, and only a simulator's link is known.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Nic {
     pub(crate) name: CString,
@@ -28,8 +28,12 @@ impl Nic {
     pub(crate) fn named(device: &DeviceName) -> Self {
         let name = device.to_string();
         let nic = Self { name: CString::new(&*name).unwrap_or_default(), ..Self::default() };
-        if !device.is_card() {
-            return Self { link: LinkState::UP, ..nic };
+        match device {
+            DeviceName::Vfio(_) => {}
+            DeviceName::Simulator
+            | DeviceName::StrictSimulator
+            | DeviceName::DescribedSimulator(_) => return Self { link: LinkState::UP, ..nic },
+            _ => return nic,
         }
         let topology = Topology::discover().ok();
         let mut cards = topology.iter().flat_map(Topology::nics);
