@@ -195,6 +195,9 @@ impl Nic {
                 *count = count
                     .with_ct_success(successes.unwrap_or(count.ct_success()))
                     .with_ct_failure(failures.unwrap_or(count.ct_failure()));
+                if failures.is_some() {
+                    counting.write_back(id);
+                }
             }
             Opcode::INC | Opcode::TRIG_INC => {
                 counting.add(id, successes.unwrap_or(0), failures.unwrap_or(0));

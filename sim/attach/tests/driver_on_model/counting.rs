@@ -67,7 +67,10 @@ fn a_count_is_written_back_on_a_get_a_failure_and_a_clear_but_not_on_a_success()
             .with_ct_failure(9),
     );
     counted.run(counted.command(Opcode::INC).with_set_ct_success(true).with_ct_success(2));
+    assert_eq!(counted.written(&pair), None);
     assert_eq!(counted.read(&pair), (42, 0));
+    counted.run(counted.command(Opcode::SET).with_set_ct_failure(true).with_ct_failure(3));
+    assert_eq!(counted.written(&pair), Some((42, 3)));
 }
 
 #[test]
