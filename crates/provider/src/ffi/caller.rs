@@ -8,8 +8,8 @@ use std::sync::Mutex;
 use huygens_bus::lock;
 use nix::libc;
 
-/// Enough for our own frames, and those that are named.
-const FRAMES: u8 = 12;
+/// Enough for our own frames when none is inlined, and those that are named.
+const FRAMES: u8 = 32;
 /// Without optimisation, the first is only the wrapper from libfabric's header.
 const FRAMES_NAMED: usize = 2;
 
