@@ -32,8 +32,15 @@ pub(crate) fn trials() -> Vec<Trial> {
         trial("lossy::shmem", software, move || shmem(job().simulating("loss = '1%'"))),
         trial("strict::ordering", software, move || ordering(job().strict())),
         trial("lossy::ordering", software, move || ordering(job().simulating("loss = '1%'"))),
+        trial("cxi::shmem", software, move || shmem(job().hosted())),
         trial("check::a_changed_source_fails_the_job", software, changed_source),
     ]);
+    // That suite reserves room in a switch, and `cxi:N` has none to ask.
+    trials.extend(SUITES.into_iter().filter(|&suite| suite != "collectives").map(|suite| {
+        trial(format!("cxi::{suite}"), software, move || {
+            job().hosted().run(&[&software.client(suite)]).succeeded();
+        })
+    }));
     trials.extend(["file", "cached"].map(|platform| {
         trial(format!("power_cuts::{platform}"), software, move || power_cuts(platform))
     }));

@@ -75,6 +75,15 @@ impl Job {
         self
     }
 
+    /// Through our stand-in for HPE's library, which cargo builds beside this program.
+    pub(crate) fn hosted(mut self) -> Self {
+        self.command.args(["--device", "cxi:0"]);
+        self.env(
+            "HUYGENS_LIBCXI",
+            env::current_exe().unwrap().with_file_name("libhuygens_libcxi.so"),
+        )
+    }
+
     pub(crate) fn run(mut self, command_line: &[&str]) -> Outcome {
         let path = |name| self.folder.path().join(name);
         let [stdout, stderr] = ["stdout", "stderr"].map(|it| File::create(path(it)).unwrap());
