@@ -22,8 +22,9 @@ soak:
 # Fuzz some targets, or all, for so many seconds each. It takes `cargo install cargo-fuzz`.
 fuzz targets=`ls sim/fuzz/targets | sed 's/.rs$//' | xargs` seconds="600":
     for target in {{ targets }}; do \
-        cargo fuzz run --fuzz-dir sim/fuzz --features libfuzzer --sanitizer none --dev "$target" \
-            -- -max_total_time={{ quote(seconds) }} -max_len=2048 -timeout=60 || exit; \
+        cargo fuzz run --fuzz-dir sim/fuzz --features libfuzzer --sanitizer none \
+            --no-trace-compares --codegen-units 16 "$target" \
+            -- -max_total_time={{ quote(seconds) }} -max_len=2048 -len_control=0 -timeout=60 || exit; \
     done
 
 # Test the kernel backend in a QEMU guest. It installs Debian's QEMU, and downloads its kernel.

@@ -179,6 +179,13 @@ impl Switch {
         self.trace.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
+    /// Sends any response to `to`, as if `from` had given it. As on a cable, its payload is as
+    /// long as it says, here of ones.
+    pub fn inject_response(&mut self, from: NodeId, to: NodeId, response: &Response) {
+        let payload = vec![u8::MAX; response.payload_bytes.into()];
+        self.forward(from, to, Header::Response(*response), payload);
+    }
+
     fn forward(&mut self, from: NodeId, to: NodeId, header: Header, payload: Vec<u8>) {
         if self.cut_links.contains(&from) || self.cut_links.contains(&to) {
             return;

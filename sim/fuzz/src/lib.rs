@@ -13,6 +13,7 @@ mod events;
 mod log;
 mod model;
 mod packets;
+mod responses;
 mod scene;
 mod script;
 mod vfio_user;
@@ -23,6 +24,7 @@ pub use events::events;
 pub use log::log;
 pub use model::model;
 pub use packets::packets;
+pub use responses::responses;
 pub use vfio_user::vfio_user;
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use huygens::{Access, Algorithm, Atomic, Domain, Endpoint, Operation, Region, RemoteRegion};
+use huygens::{
+    Access, Algorithm, Atomic, Domain, Endpoint, Operation, OperationId, Region, RemoteRegion,
+};
 use huygens_bus::{Bus, DmaAccess};
 use huygens_cassini::command::DmaCommand;
 use huygens_cassini::{Chip, DmaOpcode, FabricAddress, NodeId, VirtualNetworkId, pci};
@@ -20,6 +22,9 @@ pub(crate) const TARGET: NodeId = NodeId::wrapping(1);
 pub(crate) const SENDER: NodeId = NodeId::wrapping(2);
 pub(crate) const NETWORK: VirtualNetworkId = VirtualNetworkId::wrapping(1);
 pub(crate) const REGION_BYTES: usize = 8192;
+/// How much of an initiator's buffer its puts and gets use: three packets.
+const TRANSFER_BYTES: usize = 5000;
+const FILLER: u8 = 0xa5;
 /// Short, so that what noise has lost is soon given up.
 const PEER_TIMEOUT: Duration = Duration::from_millis(2);
 /// How many kinds of operation [`Initiator::post`] has.
@@ -73,7 +78,7 @@ pub(crate) struct Initiator {
 impl Initiator {
     pub(crate) fn new(target: &Target, wrap: impl FnOnce(Bus) -> Bus) -> Self {
         let domain = open(wrap(target.fabric.attach(Chip::Cassini1, SENDER).unwrap()));
-        let buffer = domain.register(vec![0xa5; 5000], Access::NONE).unwrap();
+        let buffer = domain.register(vec![FILLER; REGION_BYTES], Access::NONE).unwrap();
         // Claiming every right, so that it is the target that must refuse.
         let remotes = [&target.open, &target.guarded]
             .map(|region| domain.connect(&region.descriptor().with_access(Access::all())).unwrap());
@@ -81,7 +86,8 @@ impl Initiator {
     }
 
     /// Posts one of the [`OPERATIONS`] to the open region, or beyond those to the guarded one.
-    pub(crate) fn post(&mut self, number: usize) -> Result<(), huygens::Error> {
+    pub(crate) fn post(&mut self, number: usize) -> Result<OperationId, huygens::Error> {
+        let buffer = self.buffer.slice(..TRANSFER_BYTES);
         let remote = &self.remotes[number / OPERATIONS % 2];
         let (place, range) = (remote.at(8), remote.range(8..13));
         let steps = [
@@ -91,8 +97,8 @@ impl Initiator {
             Operation::atomic_write(5, remote.at(0)),
         ];
         let operation = match number % OPERATIONS {
-            0 => Operation::put(&self.buffer, place),
-            1 => Operation::get(&self.buffer, place),
+            0 => Operation::put(buffer, place),
+            1 => Operation::get(buffer, place),
             2 => Operation::atomic(Atomic::Sum(1_u64), place),
             3 => Operation::fetch_atomic(Atomic::Sum(1_u32), place),
             4 => Operation::flush(range),
@@ -100,7 +106,13 @@ impl Initiator {
             6 => Operation::chain(remote, &steps[3..]),
             _ => Operation::chain(remote, &steps),
         };
-        self.endpoint.post(operation).map(drop)
+        self.endpoint.post(operation)
+    }
+
+    pub(crate) fn assert_no_get_overran(&self) {
+        let mut rest = [0; REGION_BYTES - TRANSFER_BYTES];
+        self.buffer.read(TRANSFER_BYTES, &mut rest).unwrap();
+        assert!(rest.iter().all(|&byte| byte == FILLER), "a get wrote beyond its slice");
     }
 }
 

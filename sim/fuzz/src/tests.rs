@@ -31,4 +31,4 @@ macro_rules! replay {
     )*};
 }
 
-replay!(agent, descriptors, events, log, model, packets, vfio_user);
+replay!(agent, descriptors, events, log, model, packets, responses, vfio_user);

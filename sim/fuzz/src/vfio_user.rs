@@ -141,6 +141,8 @@ fn try_client(socket: &Path, script: &mut Script<'_>) {
     thread::scope(|scope| {
         scope.spawn(client);
         let channel = Channel::new(listener.accept().unwrap().0.into()).unwrap();
+        // A client that is hung up on dials again, and would wait out its patience in the backlog.
+        drop(listener);
         while !script.is_over()
             && let Ok(request) = channel.receive(Instant::now() + PATIENCE)
         {

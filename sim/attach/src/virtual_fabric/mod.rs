@@ -16,7 +16,7 @@ use agenda::Party;
 use huygens_bus::{Bus, BusError, Platform, Timestamp, lock};
 use huygens_cassini::{Chip, NodeId};
 use huygens_sim_fabric::switch::{Crossing, Links};
-use huygens_sim_fabric::{Cable, Departure, Filling, Request};
+use huygens_sim_fabric::{Cable, Departure, Filling, Request, Response};
 use huygens_sim_host::{
     DirectHost, HostSystem, Loss, Posted, Posting, Steering, Storage, Timeline,
 };
@@ -200,6 +200,11 @@ impl VirtualFabric {
             room.copy_from(payload);
             Filling::Done
         })
+    }
+
+    /// Sends any response to `to`, as if `from` had given it. Its payload is all ones.
+    pub fn inject_response(&self, from: NodeId, to: NodeId, response: &Response) {
+        lock(&self.0.switch).inject_response(from, to, response);
     }
 
     /// Lets packets travel in bursts of up to this many, as they do on shared memory. At first
