@@ -1,9 +1,11 @@
 //! What every backend that runs in real time needs: chance, a thread, and polite polling.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rand::rngs::ChaCha20Rng;
@@ -11,8 +13,14 @@ use rand::{Rng, SeedableRng};
 
 use crate::{BusError, ForkGuard, lock};
 
-/// About 10 µs. With more pollers than cores, whoever has the answer needs the core.
-const EMPTY_POLLS_BEFORE_YIELD: u32 = 512;
+/// With more pollers than cores, whoever has the answer needs the core.
+const EMPTY_POLLS_PER_YIELD: u32 = 8;
+/// Some tens of microseconds. With a core to itself, a poller makes no system call before then.
+const EMPTY_POLLS_ON_OWN_CORE: u32 = 512;
+/// One operation can take several runs, in most of which the other thread has nothing to do.
+const EARLY_RUNS: u32 = 8;
+/// A shorter yield found nobody waiting. A longer one met a thread that does not yield in return.
+const ANOTHER_THREADS_TURN: Range<Duration> = Duration::from_micros(2)..Duration::from_micros(500);
 
 /// Numbers that peers cannot guess.
 #[derive(Debug)]
@@ -37,17 +45,49 @@ impl RandomSource {
 
 /// Counts polls that found nothing to do, and yields the core after a run of them.
 #[derive(Debug, Default)]
-pub struct EmptyPolls(AtomicU32);
+pub struct EmptyPolls {
+    run: AtomicU32,
+    /// For how many more runs it yields early. A yield has lately let another thread take a turn,
+    /// and that may well be the one with the answers.
+    early_runs: AtomicU32,
+}
 
 impl EmptyPolls {
     /// Records one poll. Threads may lose each other's counts, which only delays a yield.
     #[inline]
     pub fn note(&self, worked: bool) {
-        let run = if worked { 0 } else { self.0.load(Relaxed) + 1 };
-        self.0.store(run % EMPTY_POLLS_BEFORE_YIELD, Relaxed);
-        if run == EMPTY_POLLS_BEFORE_YIELD {
-            thread::yield_now();
+        if self.count(worked) {
+            self.yield_core();
         }
+    }
+
+    /// Says whether it is time to yield.
+    #[inline]
+    fn count(&self, worked: bool) -> bool {
+        let run = if worked { 0 } else { self.run.load(Relaxed).wrapping_add(1) };
+        self.run.store(run, Relaxed);
+        run > 0
+            && run.is_multiple_of(EMPTY_POLLS_PER_YIELD)
+            && (run >= EMPTY_POLLS_ON_OWN_CORE || self.early_runs.load(Relaxed) > 0)
+    }
+
+    #[cold]
+    fn yield_core(&self) {
+        let start = Instant::now();
+        thread::yield_now();
+        self.note_yield(start.elapsed());
+    }
+
+    fn note_yield(&self, took: Duration) {
+        let early_runs = if took < ANOTHER_THREADS_TURN.start {
+            let is_first_of_run = self.run.load(Relaxed) == EMPTY_POLLS_PER_YIELD;
+            self.early_runs.load(Relaxed).saturating_sub(is_first_of_run.into())
+        } else if took < ANOTHER_THREADS_TURN.end {
+            EARLY_RUNS
+        } else {
+            0
+        };
+        self.early_runs.store(early_runs, Relaxed);
     }
 }
 
@@ -94,5 +134,29 @@ impl BackgroundThread {
         if handle.thread().id() != thread::current().id() {
             let _ = handle.join();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poller_yields_early_only_while_another_thread_takes_turns_with_it() {
+        let polls = EmptyPolls::default();
+        let first_yield_of_a_run = |takes_microseconds| {
+            assert!(!polls.count(true));
+            let first = (1..=1000).find(|_| polls.count(false));
+            polls.note_yield(Duration::from_micros(takes_microseconds));
+            first
+        };
+        let (late, early) = (Some(512), Some(8));
+        assert_eq!(
+            [0, 20, 20, 3000, 20].map(first_yield_of_a_run),
+            [late, late, early, early, late]
+        );
+        assert_eq!([0; 8].map(first_yield_of_a_run), [early; 8]);
+        assert_eq!(first_yield_of_a_run(0), late);
+        assert_eq!((1..=1000).find(|_| polls.count(false)), early, "and often from then on");
     }
 }

@@ -19,6 +19,7 @@ mod port;
 mod qemu;
 mod reordering;
 mod served;
+mod standby;
 mod temperament;
 mod vfio_user;
 mod virtual_fabric;

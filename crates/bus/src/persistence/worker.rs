@@ -25,6 +25,8 @@ struct State {
     due: Option<Instant>,
     /// One thread takes a whole run of steps, since a fence covers only its own write-backs.
     is_running: bool,
+    /// The thread waits for a change. Telling it of one is a system call, even when it does not.
+    is_waiting: bool,
     must_stop: bool,
 }
 
@@ -40,7 +42,9 @@ impl Shared {
         let mut state = lock(&self.state);
         while !state.must_stop {
             let due = state.due.filter(|_| !state.is_running);
-            state = match due.map(|due| due.saturating_duration_since(Instant::now())) {
+            let left = due.map(|due| due.saturating_duration_since(Instant::now()));
+            state.is_waiting = left != Some(Duration::ZERO);
+            state = match left {
                 Some(Duration::ZERO) => {
                     state.due = None;
                     drop(self.run(state));
@@ -77,8 +81,10 @@ impl Worker for ThreadWorker {
         }
         let mut state = lock(&self.shared.state);
         state.due = state.due.into_iter().chain(Instant::now().checked_add(delay)).min();
-        drop(state);
-        self.shared.changed.notify_one();
+        if state.is_waiting {
+            drop(state);
+            self.shared.changed.notify_one();
+        }
         Ok(())
     }
 
