@@ -25,7 +25,7 @@ pub fn responses(data: &[u8]) {
         match script.below(8) {
             // Only the NIC's own operations: a forged success would leave a chain with no reply.
             0 | 1 => {
-                under_way.extend(initiator.post(script.below(2) * OPERATIONS + script.below(5)))
+                under_way.extend(initiator.post(script.below(2) * OPERATIONS + script.below(5)));
             }
             2 => target.fabric.set_hesitation(TARGET, *script.pick(&[100, 0])),
             3 => target.run(4),

@@ -39,7 +39,9 @@ fn info(software: Software) {
     assert!(providers.all(|line| line == "provider: huygens"), "{listing}");
 
     let details = ask(&["--verbose"]);
-    for wanted in ["FI_EP_RDM", "FI_TAGGED", "FI_ATOMIC", "FI_COLLECTIVE", "FI_RMA_PMEM", "mtu: 2048"] {
+    for wanted in
+        ["FI_EP_RDM", "FI_TAGGED", "FI_ATOMIC", "FI_COLLECTIVE", "FI_RMA_PMEM", "mtu: 2048"]
+    {
         assert!(details.stdout.contains(wanted), "no {wanted}: {details}");
     }
     let settings = ask(&["--env"]);
