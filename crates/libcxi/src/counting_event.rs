@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use huygens_bus::DmaAccess;
 use huygens_driver::CountingEventEntry;
 use huygens_libcxi_abi::{self as abi, Resource};
+use nix::errno::Errno;
 
 use crate::doorbells::Watch;
 use crate::error::{Error, Result, Status};
-use crate::handle::{Given, Made, Object, Surrendered, callers_memory};
+use crate::handle::{Given, Made, Object, Surrendered, callers_memory, callers_pages};
 use crate::interface::Interface;
 use crate::services::Charge;
+use crate::system;
 
 #[derive(Debug)]
 pub(crate) struct CountingEvent {
@@ -43,6 +46,9 @@ pub(crate) extern "C" fn create(
 
 fn write_back_to(entry: &CountingEventEntry, word: *mut u64) -> Result {
     Error::INVALID.unless(word.is_aligned())?;
+    // Otherwise the first write-back would be a fault in the NIC's thread.
+    let page = callers_pages(word, size_of::<u64>())?;
+    system::populate(&page, DmaAccess::ReadWrite).map_err(|_| Error(Errno::EFAULT))?;
     Ok(entry.set_write_back(callers_memory(word, size_of::<u64>())?)?)
 }
 

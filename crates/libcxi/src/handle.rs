@@ -16,6 +16,7 @@ use nix::libc;
 
 use crate::error::{Error, Result, Status};
 use crate::nic::Nic;
+use crate::system;
 
 /// Something that the library makes for a caller.
 pub(crate) trait Object {
@@ -167,4 +168,11 @@ pub(crate) fn callers_memory<T>(start: *mut T, bytes: usize) -> Result<Memory> {
         .unless(start.addr().get().checked_add(bytes).is_some_and(|end| end < 1 << 57))?;
     // SAFETY: the caller keeps it valid for as long as it lets the library or the NIC use it.
     Ok(unsafe { Memory::from_raw(start.cast(), bytes) })
+}
+
+/// The whole pages that cover memory which a caller has named.
+pub(crate) fn callers_pages<T>(start: *mut T, bytes: usize) -> Result<Memory> {
+    let (asked, page) = (callers_memory(start, bytes)?, system::page_bytes() as u64);
+    let first_page = start.wrapping_byte_sub(asked.page_offset(page) as usize);
+    callers_memory(first_page, asked.covering_bytes(page) as usize)
 }

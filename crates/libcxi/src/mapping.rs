@@ -9,7 +9,7 @@ use huygens_driver::Translation;
 use huygens_libcxi_abi::{self as abi, MapFlags};
 
 use crate::error::{Error, Status};
-use crate::handle::{Given, Made, Object, Surrendered, callers_memory};
+use crate::handle::{Given, Made, Object, Surrendered, callers_pages};
 use crate::interface::Interface;
 use crate::system;
 
@@ -53,9 +53,7 @@ pub(crate) extern "C" fn create(
         let is_pinned = flags.contains(MapFlags::PIN);
         let is_contradictory = is_pinned && flags.intersects(MapFlags::FAULT | MapFlags::PREFETCH);
         Error::INVALID.unless(bytes > 0 && !is_contradictory)?;
-        let (asked, page) = (callers_memory(start, bytes)?, system::page_bytes() as u64);
-        let first_page = start.wrapping_sub(asked.page_offset(page) as usize);
-        let memory = callers_memory(first_page, asked.covering_bytes(page) as usize)?;
+        let memory = callers_pages(start, bytes)?;
         let access =
             if flags.contains(MapFlags::WRITE) { DmaAccess::ReadWrite } else { DmaAccess::Read };
         if is_pinned || flags.contains(MapFlags::FAULT) {
@@ -70,7 +68,7 @@ pub(crate) extern "C" fn create(
             va: pages.memory().address(),
             len: pages.memory().len(),
             lac: context.local_id().get(),
-            page_shift: page.ilog2().cast_signed(),
+            page_shift: system::page_bytes().ilog2().cast_signed(),
             huge_shift: HUGE_PAGE_SHIFT,
             id: NEXT_ID.fetch_add(1, Relaxed),
         };

@@ -1,5 +1,7 @@
 //! Decoding the x86-64 instructions that compilers use to store 64 bits.
 
+const LONGEST_INSTRUCTION: usize = 15;
+
 /// What an instruction stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Source {
@@ -15,6 +17,14 @@ pub(super) enum Source {
 /// The source and the length of the instruction whose bytes `byte_at` gives, if it is such a store.
 /// No byte beyond its end is asked for.
 pub(super) fn decode(byte_at: impl Fn(usize) -> u8) -> Option<(Source, usize)> {
+    // Assemblers align branches by padding what comes before with segment prefixes that do nothing.
+    let is_padding = |&at: &usize| matches!(byte_at(at), 0x26 | 0x2e | 0x36 | 0x3e);
+    let padding = (0..LONGEST_INSTRUCTION).take_while(is_padding).count();
+    let (source, length) = decode_unpadded(|at| byte_at(padding + at))?;
+    Some((source, padding + length))
+}
+
+fn decode_unpadded(byte_at: impl Fn(usize) -> u8) -> Option<(Source, usize)> {
     // The top bit of a register's number is in a prefix, and is inverted in VEX.
     let (plain, inverted) = (|at| byte_at(at) >> 2 & 1, |at| !byte_at(at) >> 7);
     let is_at = |at: usize, bytes: &[u8]| (at..).zip(bytes).all(|(at, &byte)| byte_at(at) == byte);
@@ -62,13 +72,14 @@ mod tests {
 
     #[test]
     fn each_form_of_store_gives_its_source_and_its_length() {
-        let stores: [(&str, &[u8], Source); 12] = [
+        let stores: [(&str, &[u8], Source); 13] = [
             ("mov [rax], rdx", &[0x48, 0x89, 0x10], Register(2)),
             ("mov [r12], r9", &[0x4d, 0x89, 0x0c, 0x24], Register(9)),
             ("mov [r13+64], rsi", &[0x49, 0x89, 0x75, 0x40], Register(6)),
             ("mov [rax*8+1], rcx", &[0x48, 0x89, 0x0c, 0xc5, 1, 0, 0, 0], Register(1)),
             ("mov [rax+128], 0", &[0x48, 0xc7, 0x80, 0x80, 0, 0, 0, 0, 0, 0, 0], Constant(0)),
             ("mov [rdi], -2", &[0x48, 0xc7, 0x07, 0xfe, 0xff, 0xff, 0xff], Constant(!1)),
+            ("cs cs mov [rax], rdx", &[0x2e, 0x2e, 0x48, 0x89, 0x10], Register(2)),
             ("xchg [rdi], rsi", &[0x48, 0x87, 0x37], Exchanged(6)),
             ("movnti [rdi], r8", &[0x4c, 0x0f, 0xc3, 0x07], Register(8)),
             ("movq [rax], xmm1", &[0x66, 0x0f, 0xd6, 0x08], Vector(1)),

@@ -9,7 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use huygens_bus::{BusError, ForkGuard, Memory, PAGE_BYTES};
 use huygens_cassini::CountingEventId;
@@ -120,19 +120,46 @@ extern "C" fn handle_fault(number: c_int, info: *mut siginfo_t, context: *mut c_
         if let Some(value) = unsafe { step_over_store(&mut *context.cast()) } {
             return trap.record(within, value);
         }
-        let complaint = b"libcxi (Huygens): a counting event's doorbell takes only 64-bit stores\n";
+        let complaint = b"libcxi (Huygens): a counting event's doorbell takes only 64-bit moves\n";
         // SAFETY: the pointer and the length are those of `complaint`.
         unsafe { libc::write(libc::STDERR_FILENO, complaint.as_ptr().cast(), complaint.len()) };
     }
-    match EARLIER_ACTION.get().and_then(|action| action.ok()).map(|action| action.handler()) {
-        Some(SigHandler::SigAction(handler)) => handler(number, info, context),
-        Some(SigHandler::Handler(handler)) => handler(number),
-        // SAFETY: both may be called in a handler. The signal ends the process on our return.
+    // SAFETY: the kernel passes the state of this thread.
+    let earlier = enter_earlier_action(unsafe { &*context.cast() });
+    match earlier {
+        SigHandler::SigAction(handler) => handler(number, info, context),
+        SigHandler::Handler(handler) => handler(number),
+        // SAFETY: both may be called in a handler. The signal ends the process by our return.
         _ => unsafe {
             libc::signal(number, libc::SIG_DFL);
             libc::raise(number);
         },
     }
+}
+
+/// Gives the program's own handler, having done for it what the kernel would have: spent it if it
+/// is for one use, and blocked only the signals that it expects to be.
+fn enter_earlier_action(thread: &ucontext_t) -> SigHandler {
+    static IS_SPENT: AtomicBool = AtomicBool::new(false);
+    let Some(Ok(action)) = EARLIER_ACTION.get() else { return SigHandler::SigDfl };
+    if action.flags().contains(SaFlags::SA_RESETHAND) && IS_SPENT.swap(true, Relaxed) {
+        return SigHandler::SigDfl;
+    }
+    let mut blocked = action.mask();
+    if !action.flags().contains(SaFlags::SA_NODEFER) {
+        blocked.add(Signal::SIGSEGV);
+    }
+    let mut blocked = *blocked.as_ref();
+    // SAFETY: these may be called in a handler, and both sets are valid.
+    unsafe {
+        for number in 1..=libc::SIGRTMAX() {
+            if libc::sigismember(&raw const thread.uc_sigmask, number) == 1 {
+                libc::sigaddset(&raw mut blocked, number);
+            }
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const blocked, std::ptr::null_mut());
+    }
+    action.handler()
 }
 
 /// If the thread has stopped at a 64-bit store, moves it on and gives the value.

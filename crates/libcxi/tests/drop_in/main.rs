@@ -27,6 +27,7 @@ fn main() -> Result<process::ExitCode, Box<dyn Error>> {
         scenario("two_processes_put_get_add_send_and_trigger", "transfers", "sim"),
         scenario("a_device_name_that_leads_here_means_the_simulator", "transfers", "cxi:0"),
         scenario("no_doorbell_is_lost", "doorbells", "sim"),
+        scenario("unmapped_memory_is_out_of_the_nics_reach", "unmapping", "sim"),
         scenario("bad_calls_get_the_vendors_error_numbers", "refusals", "sim"),
         scenario("a_programs_own_fault_is_still_its_own", "faults", "sim"),
         described("every_structure_agrees_with_the_vendor", description::structures),

@@ -2,13 +2,10 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "node.h"
+#include "trap.h"
 
 enum { DMA_PUT = 0x15, DMA_GET = 0x25, FETCHING_ATOMIC = 0x59, TRIGGERED_DMA = 0x5a };
 enum { COUNT_GET = 0x26, APPEND = 0x87, SET_STATE = 0xc7, PRIORITY = 0, OVERFLOW = 1 };
@@ -154,12 +151,6 @@ static void serve(void) {
     EXPECT(words[1], 77);
 }
 
-static int outcome_of(pid_t child) {
-    int status;
-    EXPECT(waitpid(child, &status, 0), child);
-    return status;
-}
-
 /* The fork comes after the parent has its NIC, so the child must get one of its own. */
 static void transfers(void) {
     int sockets[2];
@@ -202,6 +193,9 @@ static void doorbells(void) {
     node.count->doorbell[CT_ADD_FAILURE] = 1;
     EXPECT(await_count(&moved), 1ull << 48 | 5);
     EXPECT(node.write_back, 0);
+    store_in_every_form(&node.count->doorbell[CT_ADD_SUCCESS]);
+    launch(node.triggered, (struct words){{COUNT_GET | node.count->ctn << 16}});
+    EXPECT(await_count(&moved), 1ull << 48 | (5 + 63));
 
     /* Several laps of both rings, with the two kinds of launch mixed. */
     expose_window();
@@ -220,6 +214,27 @@ static void doorbells(void) {
         await(&node, LINK);
         await(&node, ACK);
     }
+}
+
+/* The first get leaves the translation in the NIC's cache. */
+static void unmapping(void) {
+    uint8_t *sink = pages(4096, PROT_READ | PROT_WRITE);
+    struct cxi_md *md;
+    MUST(cxil_map(node.lni, sink, 4096, MAP_PIN | MAP_READ | MAP_WRITE, NULL, &md));
+    EXPECT(md->lac, node.md->lac);
+    struct words fetch = dma(DMA_GET, node.device->nid, WINDOW, md->iova - node.md->iova, 0, 1);
+    expose_window();
+    node.memory[0] = 1;
+    launch(node.transmit, fetch);
+    await(&node, REPLY);
+    EXPECT(sink[0], 1);
+
+    MUST(cxil_unmap(md));
+    node.memory[0] = 2;
+    launch(node.transmit, fetch);
+    struct words reply = await_any_outcome(&node, REPLY);
+    EXPECT(is_success(&reply), false);
+    EXPECT(sink[0], 1);
 }
 
 static void refusals(void) {
@@ -249,6 +264,9 @@ static void refusals(void) {
     struct cxi_eq_attr outside = {.queue = node.memory, .queue_len = 4096};
     EXPECT(cxil_alloc_evtq(node.lni, md, &outside, NULL, NULL, (void *)&made), -EINVAL);
     MUST(cxil_unmap(md));
+    EXPECT(cxil_alloc_ct(node.lni, (uint64_t *)constant + 1, (void *)&made), -EFAULT);
+    EXPECT(cxil_ct_wb_update(node.count, constant), -EFAULT);
+    EXPECT(node.count->wb == &node.write_back, true);
 
     EXPECT(cxil_evtq_adjust_reserved_fc(node.events, 7), 7);
     EXPECT(cxil_evtq_adjust_reserved_fc(node.events, -8), -EINVAL);
@@ -270,28 +288,11 @@ static void refusals(void) {
     EXPECT(cxil_inbound_wait(node.device), -EOPNOTSUPP);
 }
 
-static void leave(int signal) { _exit(signal); }
-
-/* A fault of the program's own still ends it, or goes to the handler that it had. */
-static int outcome_of_fault(void (*handler)(int)) {
-    pid_t child = fork();
-    if (child == 0) {
-        alarm(60);
-        MUST(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}));
-        signal(SIGSEGV, handler);
-        open_node(&node);
-        *(volatile uint64_t *)pages(4096, PROT_READ) = 1;
-        _exit(0);
-    }
-    return outcome_of(child);
-}
-
 int main(int count, char **arguments) {
     EXPECT(count, 2);
     alarm(60);
     if (strcmp(arguments[1], "faults") == 0) {
-        EXPECT(WTERMSIG(outcome_of_fault(SIG_DFL)), SIGSEGV);
-        EXPECT(WEXITSTATUS(outcome_of_fault(leave)), SIGSEGV);
+        faults();
         return 0;
     }
     open_node(&node);
@@ -299,6 +300,8 @@ int main(int count, char **arguments) {
         transfers();
     else if (strcmp(arguments[1], "doorbells") == 0)
         doorbells();
+    else if (strcmp(arguments[1], "unmapping") == 0)
+        unmapping();
     else
         refusals();
     close_node(&node);

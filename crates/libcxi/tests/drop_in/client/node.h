@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "interface.h"
 
@@ -36,6 +38,12 @@ static void expect(int64_t actual, int64_t wanted, const char *what, int line) {
         fprintf(stderr, "line %d: %s is %ld, not %ld\n", line, what, actual, wanted);
         exit(1);
     }
+}
+
+static int outcome_of(pid_t child) {
+    int status;
+    EXPECT(waitpid(child, &status, 0), child);
+    return status;
 }
 
 static void set(struct words *words, unsigned bit, uint64_t value) {
@@ -127,8 +135,8 @@ static void launch_low_latency(struct cxi_cq *queue, struct words command) {
     __atomic_store_n(&queue->hw_wp32, queue->wp32, __ATOMIC_RELEASE);
 }
 
-/* Waits for the next event, which must be a success of this type. */
-static struct words await(struct node *node, unsigned type) {
+/* Waits for the next event, which must be of this type. */
+static struct words await_any_outcome(struct node *node, unsigned type) {
     struct cxi_eq *queue = node->events;
     for (;;) {
         uint8_t *start = queue->events + queue->rd_offset;
@@ -145,10 +153,20 @@ static struct words await(struct node *node, unsigned type) {
         *queue->sw_state_addr = queue->rd_offset / 64;
         if (get(&event, 114, 5) != PADDING) {
             EXPECT(get(&event, 114, 5), type);
-            EXPECT(get(&event, 8 * bytes - 8, 6), 1);
             return event;
         }
     }
+}
+
+/* The return code is in an event's last byte. */
+static bool is_success(const struct words *event) {
+    return get(event, (64 << get(event, 112, 2)) - 8, 6) == 1;
+}
+
+static struct words await(struct node *node, unsigned type) {
+    struct words event = await_any_outcome(node, type);
+    EXPECT(is_success(&event), true);
+    return event;
 }
 
 /* Waits for the NIC to write a count back, and gives its failures above its 48 bits of successes. */
