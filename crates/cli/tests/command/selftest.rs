@@ -245,7 +245,7 @@ fn bad_options_and_descriptions_are_refused() {
         assert_bad_input(huygens(&["selftest"]).args(arguments), advice);
     }
     let serve = ["sim", "serve", "--vfio-user", "unused", "--device", "sim:strict"];
-    assert_bad_input(&mut huygens(&serve), "leave --device out");
+    assert_bad_input(&mut huygens(&serve), "not strict; change --device");
     for (description, advice) in [
         ("\nlnik = 'down'", "line 2: there is no setting \"lnik\"; the nearest is link"),
         ("defects = [\n'no-msix',\n'silent-bored']", "line 3: defects: \"silent-bored\""),
