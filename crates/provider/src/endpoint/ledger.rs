@@ -4,6 +4,7 @@ use huygens::{Completion, MessageId};
 use slab::Slab;
 
 use super::bindings::Bindings;
+use super::ordering::Commit;
 use super::request::Call;
 use crate::abi::{Context, FabricAddress, Flags, TaggedEntry};
 use crate::completion_queue::Entry;
@@ -37,8 +38,7 @@ pub(super) enum Detail {
     Receive(usize, Option<MessageId>),
     /// A receive into nothing.
     Discard,
-    /// The provider's own flush, ahead of a fence to this peer.
-    Commit(FabricAddress),
+    Commit(Commit),
 }
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use huygens::{Level, Operation};
+use huygens::{Level, Operation, Peer};
 
 use super::ledger::{Detail, Pending};
 use super::request::Call;
@@ -67,15 +67,26 @@ pub(super) struct Sequencer {
     has_fence: bool,
     pub(super) puts_with_data: usize,
     /// With `FI_RMA_PMEM`: for each peer and key, addresses that cover the writes not yet committed.
-    uncommitted: BTreeMap<(FabricAddress, u64), Range<u64>>,
+    /// It goes by peer, since an address may be used again, and a peer may have several.
+    uncommitted: BTreeMap<(Peer, u64), Range<u64>>,
     /// The flushes that commit those, for each peer that a fence is waiting for.
-    commits: BTreeMap<FabricAddress, Commits>,
+    commits: BTreeMap<Peer, Commits>,
 }
 
 #[derive(Debug, Default)]
 struct Commits {
     under_way: usize,
     failure: Option<Error>,
+    /// Those that have failed and may yet succeed. The next fence tries them again.
+    owed: Vec<Commit>,
+}
+
+/// The provider's own flush of `length` bytes at `start`, ahead of a fence.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Commit {
+    peer: Peer,
+    start: Target,
+    length: u64,
 }
 
 impl Sequencer {
@@ -85,11 +96,21 @@ impl Sequencer {
         Self { rules, ..Self::default() }
     }
 
-    pub(super) fn note_commit_ended(&mut self, peer: FabricAddress, result: Result) {
-        if let Some(commits) = self.commits.get_mut(&peer) {
-            commits.under_way -= 1;
-            commits.failure = commits.failure.take().or(result.err());
+    /// What the target has refused can never be committed, and must not fail every later fence.
+    pub(super) fn note_commit_ended(&mut self, commit: Commit, result: Result) {
+        let Some(commits) = self.commits.get_mut(&commit.peer) else { return };
+        commits.under_way -= 1;
+        let Err(error) = result else { return };
+        if ![Code::EKEYREJECTED, Code::EACCES, Code::EINVAL].contains(&error.code) {
+            commits.owed.push(commit);
         }
+        commits.failure.get_or_insert(error);
+    }
+
+    fn note_uncommitted(&mut self, peer: Peer, start: Target, length: u64) {
+        let written = start.address..start.address.saturating_add(length);
+        let known = self.uncommitted.entry((peer, start.key)).or_insert(written.clone());
+        *known = known.start.min(written.start)..known.end.max(written.end);
     }
 }
 
@@ -147,41 +168,49 @@ impl Active {
     }
 
     /// Flushes them to persistence, and gives `FI_EAGAIN` until that has ended.
-    fn commit_earlier_writes(&mut self, peer: FabricAddress) -> Result<Option<Error>> {
+    fn commit_earlier_writes(&mut self, address: FabricAddress) -> Result<Option<Error>> {
         if !self.capabilities.contains(Flags::RMA_PMEM) {
             let reason = "FI_FENCE with FI_COMMIT_COMPLETE needs the capability FI_RMA_PMEM";
             return Err(Error::new(Code::EOPNOTSUPP, reason));
         }
+        let peer = self.addresses.destination(address)?.peer;
         while let Some((&(_, key), range)) =
             self.sequencer.uncommitted.range((peer, 0)..=(peer, u64::MAX)).next()
         {
-            let (target, length) = (Target { address: range.start, key }, range.end - range.start);
-            let posted = self.post_commit(peer, target, length);
+            let (start, length) = (Target { address: range.start, key }, range.end - range.start);
+            let commit = Commit { peer, start, length };
+            let posted = self.post_commit(address, commit);
             if posted.as_ref().is_err_and(Error::is_again) {
                 return Err(Error::AGAIN);
             }
             self.sequencer.uncommitted.remove(&(peer, key));
             self.sequencer.commits.entry(peer).or_default().under_way += 1;
             if posted.is_err() {
-                self.sequencer.note_commit_ended(peer, posted);
+                self.sequencer.note_commit_ended(commit, posted);
             }
         }
         if self.sequencer.commits.get(&peer).is_some_and(|commits| commits.under_way > 0) {
             return Err(Error::AGAIN);
         }
-        Ok(self.sequencer.commits.remove(&peer).and_then(|commits| commits.failure))
+        let Commits { failure, owed, .. } =
+            self.sequencer.commits.remove(&peer).unwrap_or_default();
+        for Commit { peer, start, length } in owed {
+            self.sequencer.note_uncommitted(peer, start, length);
+        }
+        Ok(failure)
     }
 
-    fn post_commit(&mut self, peer: FabricAddress, target: Target, length: u64) -> Result {
-        let region = self.remote_region(peer, target, Level::Commit)?;
-        let persist = Operation::persist(region.at_address(target.address)?.range(length));
+    fn post_commit(&mut self, address: FabricAddress, commit: Commit) -> Result {
+        let Commit { start, length, .. } = commit;
+        let region = self.remote_region(address, start, Level::Commit)?;
+        let persist = Operation::persist(region.at_address(start.address)?.range(length));
         let pending = Pending {
             context: crate::abi::Context::default(),
             flags: Flags::empty(),
             is_reported: false,
             steps: 1,
             result: Ok(()),
-            detail: Detail::Commit(peer),
+            detail: Detail::Commit(commit),
         };
         // A flush follows only writes, and fetching atomics are in the other lane.
         if self.sequencer.since_fence.contains(Kinds::FETCH) {
@@ -194,12 +223,12 @@ impl Active {
     /// Remembers a write that has been posted, for a later fence to commit.
     #[inline]
     pub(super) fn note_write(&mut self, call: &Call, target: Target, length: usize) {
-        if self.capabilities.contains(Flags::RMA_PMEM) && call.level() < Level::Commit && length > 0
+        if self.capabilities.contains(Flags::RMA_PMEM)
+            && call.level() < Level::Commit
+            && length > 0
+            && let Ok(destination) = self.addresses.destination(call.peer)
         {
-            let written = target.address..target.address.saturating_add(length as u64);
-            let known = self.sequencer.uncommitted.entry((call.peer, target.key));
-            let known = known.or_insert(written.clone());
-            *known = known.start.min(written.start)..known.end.max(written.end);
+            self.sequencer.note_uncommitted(destination.peer, target, length as u64);
         }
     }
 }

@@ -134,7 +134,9 @@ impl Active {
     #[inline]
     fn conclude(&mut self, pending: Pending) {
         match pending.detail {
-            Detail::Commit(peer) => return self.sequencer.note_commit_ended(peer, pending.result),
+            Detail::Commit(commit) => {
+                return self.sequencer.note_commit_ended(commit, pending.result);
+            }
             Detail::Outgoing(_) if pending.flags.contains(Flags::RMA) => {
                 self.sequencer.puts_with_data -= 1;
             }

@@ -208,6 +208,62 @@ static void a_fence_commits_the_writes_before_it(void)
     complete(&p, 1);
     POST(&p.a, write_with(&p, source, BYTES, 0, KEY, FI_FENCE | FI_COMMIT_COMPLETE));
     CHECK(failure(p.a.tx).op_context == source && file_holds(paths[KEY], 1));
+    POST(&p.a, write_with(&p, source, BYTES, 0, KEY, FI_FENCE | FI_COMMIT_COMPLETE));
+    complete(&p, 1);
+    CHECK(file_holds(paths[KEY], 2));
+}
+
+static void a_fence_commits_by_peer_and_not_by_address(void)
+{
+    const struct options options = {.caps = FI_RMA | FI_RMA_PMEM | FI_FENCE};
+    struct pair p = open_pair(options);
+    struct node other = open_node(options);
+    struct fi_huygens_ops *huygens;
+    struct fid_huygens_file *file;
+    struct fid_mr *region;
+    OK(fi_open_ops(&p.b.domain->fid, FI_HUYGENS_OPS, 0, (void **)&huygens, NULL));
+    OK(huygens->open_file(p.b.domain, "aliased", BYTES, FI_HUYGENS_CREATE, &file, NULL));
+    OK(fi_mr_reg(p.b.domain, file->base, BYTES, REMOTE, 0, KEY, FI_RMA_PMEM, &region, NULL));
+    expose(&other, target, BYTES, REMOTE, OTHER_KEY);
+
+    /* The second address of b was that of a peer whose writes cannot be committed. */
+    fi_addr_t second = insert(&p.a, other.name);
+    POST(&p.a, fi_write(p.a.ep, fill(source, BYTES, 1), 8, NULL, second, 0, OTHER_KEY, NULL));
+    POST(&p.a, fi_write(p.a.ep, source, BYTES, NULL, p.to_b, 0, KEY, NULL));
+    complete(&p, 2);
+    OK(fi_av_remove(p.a.av, &second, 1, 0));
+    EQUAL(p.to_b = insert(&p.a, p.b.name), second);
+    POST(&p.a, write_with(&p, source, 8, 0, KEY, FI_FENCE | FI_COMMIT_COMPLETE));
+    complete(&p, 1);
+    CHECK(file_holds("aliased", 1));
+}
+
+/* Otherwise a second try could succeed, and so vouch for writes that were never committed. */
+static void a_commit_that_got_no_answer_is_owed_by_the_next_fence(void)
+{
+    setenv("FI_HUYGENS_PEER_TIMEOUT", "200ms", 1);
+    const struct options options = {.caps = FI_MSG | FI_RMA | FI_RMA_PMEM | FI_FENCE};
+    /* The peer is a process, so that its NIC falls silent too. */
+    int ends[2];
+    OK(pipe(ends));
+    if (fork() == 0) {
+        struct node peer = open_node(options);
+        EQUAL(write(ends[1], peer.name, NAME_BYTES), NAME_BYTES);
+        close_node(&peer);
+        exit(EXIT_SUCCESS);
+    }
+    int status;
+    CHECK(wait(&status) > 0 && status == 0);
+    char name[NAME_BYTES];
+    EQUAL(read(ends[0], name, NAME_BYTES), NAME_BYTES);
+    struct pair p = {.a = open_node(options)};
+    p.to_b = insert(&p.a, name);
+    POST(&p.a, write_with(&p, source, 8, 0, KEY, 0));
+    EQUAL(failure(p.a.tx).err, FI_EHOSTUNREACH);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        POST(&p.a, send_with(&p, 0, FI_FENCE | FI_COMMIT_COMPLETE));
+        CHECK(strstr(failure(p.a.tx).err_data, "persistent flush"));
+    }
 }
 
 static void vectors_are_gathered_and_scattered(void)
@@ -308,6 +364,8 @@ int main(int, char **arguments)
         TEST(a_matched_send_waits_for_its_receive),
         TEST(receives_beyond_the_nics_room_match_in_order),
         TEST(a_fence_commits_the_writes_before_it),
+        TEST(a_fence_commits_by_peer_and_not_by_address),
+        TEST(a_commit_that_got_no_answer_is_owed_by_the_next_fence),
         TEST(vectors_are_gathered_and_scattered),
         TEST(atomics_compute_what_the_manual_says),
         TEST(domains_share_a_nic_that_opens_once),
