@@ -1,7 +1,6 @@
 //! Completion queues. One grows as needed, so it is never overrun.
 
 use std::collections::VecDeque;
-use std::ffi::CString;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -14,7 +13,7 @@ use crate::abi::{
     MessageEntry, TaggedEntry,
 };
 use crate::domain::Domain;
-use crate::error::{Error, Result};
+use crate::error::{Error, LastExplanation, Result};
 use crate::waiter::Waiter;
 
 /// How many unread entries hold up new operations, unless the program asks for more.
@@ -51,8 +50,7 @@ pub(crate) struct CompletionQueue {
     /// How much of a [`TaggedEntry`] its format has.
     pub(crate) entry_bytes: usize,
     is_signalled: AtomicBool,
-    /// What the last error entry points to, for a reader that brought no room of its own.
-    pub(crate) last_explanation: Mutex<CString>,
+    pub(crate) last_explanation: LastExplanation,
     pub(crate) waiter: Waiter,
     pub(crate) domain: Arc<Domain>,
 }
@@ -75,7 +73,7 @@ impl CompletionQueue {
             capacity: attributes.size.max(MIN_CAPACITY),
             entry_bytes,
             is_signalled: false.into(),
-            last_explanation: Mutex::default(),
+            last_explanation: LastExplanation::default(),
             waiter: Waiter::new(attributes.wait_obj)?,
             domain,
         })

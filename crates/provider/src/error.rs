@@ -2,10 +2,12 @@
 
 use std::ffi::c_int;
 use std::fmt;
+use std::sync::Mutex;
 
 use huygens::ErrorKind;
 
 use crate::abi::{Code, Flags};
+use crate::offer::MAX_ERROR_BYTES;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -17,6 +19,17 @@ pub(crate) struct Error {
     pub(crate) provider_code: c_int,
     /// Routine outcomes have none, and so cost no allocation.
     pub(crate) explanation: Option<Box<str>>,
+}
+
+/// What a queue's error entries point to, for a reader that brings no room of its own. It stays
+/// where it is, because a reader that uses its entry again hands the pointer back as its room.
+#[derive(Debug)]
+pub(crate) struct LastExplanation(pub(crate) Mutex<[u8; MAX_ERROR_BYTES]>);
+
+impl Default for LastExplanation {
+    fn default() -> Self {
+        Self(Mutex::new([0; MAX_ERROR_BYTES]))
+    }
 }
 
 impl Error {

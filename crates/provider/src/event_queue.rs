@@ -1,7 +1,6 @@
 //! Event queues, which tell of joins, and carry a program's own events.
 
 use std::collections::VecDeque;
-use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use huygens_bus::lock;
 
 use crate::abi::{Code, EventEntry, EventKind, EventQueueAttributes, Flags};
 use crate::domain::Fabric;
-use crate::error::{Error, Result};
+use crate::error::{Error, LastExplanation, Result};
 use crate::waiter::Waiter;
 
 #[derive(Debug)]
@@ -17,8 +16,7 @@ pub(crate) struct EventQueue {
     events: Mutex<VecDeque<(EventKind, Vec<u8>)>>,
     /// They come before any event.
     failures: Mutex<VecDeque<(EventEntry, Error)>>,
-    /// What the last error entry points to, for a reader that brought no room of its own.
-    pub(crate) last_explanation: Mutex<CString>,
+    pub(crate) last_explanation: LastExplanation,
     pub(crate) waiter: Waiter,
     _fabric: Arc<Fabric>,
 }
@@ -29,7 +27,7 @@ impl EventQueue {
         Ok(Self {
             events: Mutex::default(),
             failures: Mutex::default(),
-            last_explanation: Mutex::default(),
+            last_explanation: LastExplanation::default(),
             waiter: Waiter::new(attributes.wait_obj)?,
             _fabric: fabric,
         })

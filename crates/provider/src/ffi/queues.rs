@@ -1,8 +1,8 @@
 //! `fi_cq` and `fi_eq`.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use huygens_bus::lock;
@@ -17,7 +17,7 @@ use crate::abi::{
 };
 use crate::completion_queue::{CompletionQueue, Entry, Failure};
 use crate::domain::{Domain, Fabric};
-use crate::error::{Error, Result};
+use crate::error::{Error, LastExplanation, Result};
 use crate::event_queue::EventQueue;
 use crate::offer::MAX_ERROR_BYTES;
 use crate::waiter::Waiter;
@@ -191,17 +191,16 @@ extern "C" fn signal(this: Handle<CompletionQueue>) -> c_int {
 unsafe fn error_data(
     error: &Error,
     (data, room): (*mut c_char, usize),
-    own: &Mutex<CString>,
+    own: &LastExplanation,
 ) -> (*mut c_char, usize) {
     let text = error.explanation.as_deref().unwrap_or_default().as_bytes();
     let text = &text[..text.len().min(MAX_ERROR_BYTES - 1)];
-    if !data.is_null() && room > 0 {
-        // SAFETY: the caller's promise.
-        return (data, unsafe { copy_text_out(text, data, room) });
-    }
-    let mut own = lock(own);
-    *own = CString::new(text).unwrap_or_default();
-    (own.as_ptr().cast_mut(), own.as_bytes_with_nul().len())
+    let mut own = lock(&own.0);
+    let own = own.as_mut_ptr().cast();
+    let has_room = !data.is_null() && room > 0 && data != own;
+    let (data, room) = if has_room { (data, room) } else { (own, MAX_ERROR_BYTES) };
+    // SAFETY: it is the caller's room, or else ours, which is locked.
+    (data, unsafe { copy_text_out(text, data, room) })
 }
 
 extern "C" fn read_failure(this: Handle<CompletionQueue>, entry: *mut ErrorEntry) -> isize {

@@ -68,6 +68,27 @@ static void truncation_is_an_error_entry(void)
     close_pair(&p);
 }
 
+/* The entry's err_data, which is the queue's, then looks like room that its reader has brought. */
+static void an_error_entry_can_be_used_again(void)
+{
+    struct pair p = open_pair((struct options){0});
+    struct fi_cq_err_entry reused = {0};
+    char received;
+    POST(&p.b, fi_trecvmsg(p.b.ep, &(struct fi_msg_tagged){.addr = FI_ADDR_UNSPEC}, FI_PEEK));
+    EQUAL(fi_cq_readerr(p.b.rx, &reused, 0), 1);
+    EQUAL(reused.err, FI_ENOMSG);
+    for (int number = 0; number < 2; number++) {
+        POST(&p.b, fi_recv(p.b.ep, &received, 1, NULL, FI_ADDR_UNSPEC, NULL));
+        POST(&p.a, fi_inject(p.a.ep, "too long", 8, p.to_b));
+    }
+    struct fi_cq_err_entry fresh = failure(p.b.rx);
+    char *explanation = strdup(fresh.err_data);
+    AWAIT(fi_cq_read(p.b.rx, NULL, 0) == -FI_EAVAIL);
+    EQUAL(fi_cq_readerr(p.b.rx, &reused, 0), 1);
+    CHECK(*explanation && reused.err_data == fresh.err_data && !strcmp(reused.err_data, explanation));
+    close_pair(&p);
+}
+
 static void selective_completion_reports_what_asks_and_counts_all(void)
 {
     struct pair p = open_pair(
@@ -212,6 +233,7 @@ int main(int, char **arguments)
     static const struct test tests[] = {
         TEST(each_format_has_its_own_size),
         TEST(truncation_is_an_error_entry),
+        TEST(an_error_entry_can_be_used_again),
         TEST(selective_completion_reports_what_asks_and_counts_all),
         TEST(a_blocking_read_ends_by_entry_signal_or_timeout),
         TEST(a_descriptor_wakes_a_sleeper),
