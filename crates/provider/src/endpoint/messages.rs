@@ -132,6 +132,8 @@ impl Active {
             if min_free.is_some() {
                 return Err(Error::AGAIN);
             }
+            // The backlog forgets descriptors, and would take such an address for the host's.
+            parts.iter().try_for_each(Part::check_is_the_hosts)?;
             self.backlog.push(parts, wanted, pending);
             return Ok(());
         }

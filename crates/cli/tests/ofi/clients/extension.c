@@ -38,7 +38,8 @@ static struct fi_huygens_ops *huygens;
 static struct pair open_with_extension(int mr_mode)
 {
     struct pair pair =
-        open_pair((struct options){.caps = FI_MSG | FI_RMA | FI_RMA_PMEM, .mr_mode = mr_mode});
+        open_pair((struct options){.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_RMA_PMEM,
+                                   .mr_mode = mr_mode});
     OK(fi_open_ops(&pair.a.domain->fid, FI_HUYGENS_OPS, 0, (void **)&huygens, NULL));
     EQUAL(huygens->size, sizeof *huygens);
     return pair;
@@ -215,6 +216,10 @@ static void peer_memory_is_a_target_and_a_source_until_it_is_revoked(void)
     struct fi_msg message = {
         .msg_iov = &small, .desc = &descriptor, .iov_count = 1, .addr = pair.to_a};
     EQUAL(fi_sendmsg(b->ep, &message, FI_INJECT), -FI_EINVAL);
+    /* A receive cannot use it, even one that has to wait for room in the NIC. */
+    for (size_t count = 0; count < b->info->rx_attr->size; count++)
+        POST(b, fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, NULL));
+    EQUAL(fi_trecv(b->ep, pointer, 8, descriptor, FI_ADDR_UNSPEC, 1, 0, NULL), -FI_EINVAL);
 
     OK(huygens->revoke(region));
     EQUAL(fi_send(b->ep, pointer, RECORD, fi_mr_desc(region), pair.to_a, NULL), -FI_EACCES);
