@@ -37,10 +37,9 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("fi_addr_huygens://")?;
         match self.parts() {
-            Ok((address, _)) => write!(formatter, "{}:{}", address.node(), self.0[0]),
-            Err(_) => formatter.write_str("invalid"),
+            Ok((address, port)) => write!(formatter, "{address}, {port}"),
+            Err(_) => formatter.write_str("not a name from this provider"),
         }
     }
 }

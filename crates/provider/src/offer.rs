@@ -22,7 +22,9 @@ const DEFAULT_TRANSMITS: usize = 1024;
 const MAX_TRANSMITS: usize = 4096;
 /// The depth of every messenger.
 pub(crate) const MAX_RECEIVES: usize = 8192;
-const MAX_ENDPOINTS: usize = 256;
+/// Each takes a port. Under HPE's driver, 16 domains on one NIC have this many each.
+const MAX_ENDPOINTS: usize = 30;
+const MAX_QUEUES: usize = 512;
 const MAX_COUNTERS: usize = 1 << 16;
 const MAX_REGIONS: usize = 16_384;
 /// Alternating bits say that each can be ignored by itself.
@@ -168,7 +170,7 @@ fn domain(hints: &DomainAttributes) -> Result<DomainAttributes> {
         mr_mode: registration_mode(hints.mr_mode),
         mr_key_size: at_most("mr_key_size", hints.mr_key_size, size_of::<u64>())?,
         cq_data_size: at_most("cq_data_size", hints.cq_data_size, size_of::<u64>())?,
-        cq_cnt: at_most("cq_cnt", hints.cq_cnt, 2 * MAX_ENDPOINTS)?,
+        cq_cnt: at_most("cq_cnt", hints.cq_cnt, MAX_QUEUES)?,
         ep_cnt: at_most("ep_cnt", hints.ep_cnt, MAX_ENDPOINTS)?,
         tx_ctx_cnt: at_most("domain_attr->tx_ctx_cnt", hints.tx_ctx_cnt, MAX_ENDPOINTS)?,
         rx_ctx_cnt: at_most("domain_attr->rx_ctx_cnt", hints.rx_ctx_cnt, MAX_ENDPOINTS)?,

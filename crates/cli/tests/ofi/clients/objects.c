@@ -57,6 +57,18 @@ static void hints_that_cannot_be_met_are_refused(void)
     CHECK_REFUSED(fabric_attr->name, strdup("some other fabric"));
 }
 
+static void as_many_endpoints_open_as_are_offered(void)
+{
+    struct node node = open_node((struct options){.wait_obj = FI_WAIT_FD});
+    for (size_t count = 1; count < node.info->domain_attr->ep_cnt; count++) {
+        struct fid_ep *ep;
+        OK(fi_endpoint(node.domain, node.info, &ep, NULL));
+        OK(fi_ep_bind(ep, &node.av->fid, 0));
+        OK(fi_ep_bind(ep, &node.tx->fid, FI_TRANSMIT | FI_RECV));
+        OK(fi_enable(ep));
+    }
+}
+
 static void addresses_are_inserted_looked_up_and_removed(void)
 {
     for (enum fi_av_type type = FI_AV_MAP; type <= FI_AV_TABLE; type++) {
@@ -73,7 +85,8 @@ static void addresses_are_inserted_looked_up_and_removed(void)
         OK(fi_av_lookup(a.av, addresses[1], name, &found));
         CHECK(found == bytes && !memcmp(name, b.name, bytes));
         found = sizeof name;
-        CHECK(fi_av_straddr(a.av, b.name, name, &found) == name && *name);
+        CHECK(fi_av_straddr(a.av, b.name, name, &found) == name);
+        CHECK(strstr(name, "node ") && strstr(name, ", process ") && strstr(name, ", port 0"));
 
         POST(&a, fi_recv(a.ep, &received, 1, NULL, FI_ADDR_UNSPEC, NULL));
         POST(&a, fi_inject(a.ep, "s", 1, addresses[0]));
@@ -115,6 +128,7 @@ int main(int, char **arguments)
     static const struct test tests[] = {
         TEST(each_capability_is_offered),
         TEST(hints_that_cannot_be_met_are_refused),
+        TEST(as_many_endpoints_open_as_are_offered),
         TEST(addresses_are_inserted_looked_up_and_removed),
         TEST(mistakes_are_errors_and_harm_nothing),
     };
