@@ -120,6 +120,19 @@ fn each_job_has_its_own_fabric_whatever_the_caller_has_set() {
     assert!(!fs::exists(value(&first, "HUYGENS_FINDINGS")).unwrap());
 }
 
+/// The cable's own tests show that one seed always picks the same packets.
+#[test]
+fn the_seed_reaches_the_faults_of_each_nic_and_overrides_the_files() {
+    let installation = Installation::new();
+    fs::write(installation.path("nic.toml"), "loss = '1%'\nseed = 3").unwrap();
+    let script = format!("{OPEN_A_NIC} --verbose; {OPEN_A_NIC} --verbose");
+    for (option, seed) in [(&["--seed", "7"][..], "have seed 7\n"), (&[], "have seed 3\n")] {
+        let arguments = [option, &["--device", "sim:nic.toml", "sh", "-ec", &script]].concat();
+        let output = installation.run(&arguments).env_remove("HUYGENS_SEED").output().unwrap();
+        assert_eq!(complaints(&output).matches(seed).count(), 2, "{output:?}");
+    }
+}
+
 #[test]
 fn arguments_and_the_exit_status_pass_through() {
     let installation = Installation::new();
