@@ -17,7 +17,7 @@ pub(crate) const PARAMETERS: [(&CStr, &CStr); 5] = [
     ),
     (c"fabric", c"The fabric that a simulated NIC joins (default: HUYGENS_FABRIC, or the user's own)"),
     (c"virtual_network", c"The virtual network that peers share, from 1 to 65535 (default: 1)"),
-    (c"peer_timeout", c"How long a silent peer is waited for, such as 500ms (default: 10s)"),
+    (c"peer_timeout", c"How long a silent peer is waited for, such as 500ms (default: HUYGENS_PEER_TIMEOUT, or 10s)"),
     (
         c"unexpected_bytes",
         c"The memory of each endpoint for messages that have no receive yet (default: 64MiB)",
