@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
@@ -226,6 +227,15 @@ impl Memory {
     fn start_of(&self, offset: usize, length: usize) -> Option<NonNull<u8>> {
         // SAFETY: the offset was just checked to lie within our range, or at its end.
         (offset.checked_add(length)? <= self.length).then(|| unsafe { self.start.add(offset) })
+    }
+
+    /// Asks for the pages of `range` now, and not one by one as they are first written. The range
+    /// must start on a page, and is cut off at our end. Kernels before 5.14 ignore the request.
+    pub(crate) fn populate(&self, range: Range<usize>) {
+        let length = range.end.min(self.length).saturating_sub(range.start);
+        let Some(start) = self.start_of(range.start, length) else { return };
+        // SAFETY: the range is ours, and this advice changes none of its contents.
+        let _ = unsafe { madvise(start.cast(), length, MmapAdvise::MADV_POPULATE_WRITE) };
     }
 
     /// Asks that a child of a fork see zeros in a range from [`Self::zeroed`].

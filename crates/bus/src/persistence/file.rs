@@ -3,9 +3,12 @@
 
 use std::fs::{File, Permissions};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
@@ -17,6 +20,8 @@ use crate::{Memory, lock};
 
 /// How much one system call moves.
 const CHUNK_BYTES: usize = 256 << 10;
+/// Memory ahead of a writer that appends is taken in blocks of this size.
+const AHEAD_BYTES: usize = 128 << 10;
 
 #[derive(Debug)]
 pub(super) struct StoredFile {
@@ -30,6 +35,8 @@ pub(super) struct FileMedium {
     memory: Memory,
     /// Held from the copy to the write, so that an older copy never overwrites a newer one.
     chunk: Mutex<Vec<u8>>,
+    /// The furthest that a write-back has reached.
+    frontier: AtomicUsize,
 }
 
 impl StoredFile {
@@ -82,7 +89,16 @@ impl FileMedium {
         let memory = Memory::zeroed(stored.bytes as usize)
             .map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
         let chunk = Mutex::new(vec![0; CHUNK_BYTES.min(memory.len())]);
-        Ok(Self { stored, memory, chunk })
+        Ok(Self { stored, memory, chunk, frontier: AtomicUsize::new(0) })
+    }
+
+    /// A page that is first touched by the NIC costs an append a fault, which after a sync is slow.
+    /// So a write that follows on from the last, and enters a block, takes that one and the next.
+    fn ahead_of_appends(&self, offset: usize, length: usize) -> Option<Range<usize>> {
+        let block = (offset + length) / AHEAD_BYTES;
+        let follows_on = self.frontier.fetch_max(offset + length, Relaxed) == offset;
+        (follows_on && block > offset / AHEAD_BYTES)
+            .then_some(block * AHEAD_BYTES..(block + 2) * AHEAD_BYTES)
     }
 
     /// Zeros are not copied, so the unused part of a file takes no memory.
@@ -169,6 +185,9 @@ impl Medium for FileMedium {
 
     fn write_back(&self, offset: usize, length: usize) -> io::Result<()> {
         let source = self.memory.bytes(offset, length).ok_or_else(outside)?;
+        if let Some(ahead) = self.ahead_of_appends(offset, length) {
+            self.memory.populate(ahead);
+        }
         let mut chunk = lock(&self.chunk);
         for done in (0..length).step_by(CHUNK_BYTES) {
             let chunk = &mut chunk[..CHUNK_BYTES.min(length - done)];
@@ -205,6 +224,16 @@ mod tests {
         let mut loaded = vec![1_u8; bytes];
         FileMedium::open(&path).unwrap().memory.bytes(0, bytes).unwrap().copy_to(&mut loaded);
         assert!(loaded == expected);
+    }
+
+    #[test]
+    fn memory_is_taken_ahead_of_appends_and_of_nothing_else() {
+        let directory = tempfile::tempdir().unwrap();
+        let medium = FileMedium::create(&directory.path().join("medium"), 1 << 20, &[]).unwrap();
+        let (block, end) = (AHEAD_BYTES, AHEAD_BYTES + 16);
+        let writes = [(8, block), (block + 8, 8), (0, 8), (end, block), (4 * block, block)];
+        let ahead = writes.map(|(offset, length)| medium.ahead_of_appends(offset, length));
+        assert_eq!(ahead, [None, None, None, Some(2 * block..4 * block), None]);
     }
 
     #[test]
