@@ -7,6 +7,7 @@
 compile_error!("Huygens needs 64-bit little-endian Linux");
 
 mod ats;
+mod biased_lock;
 mod clock;
 pub mod descriptors;
 mod dma;
@@ -31,6 +32,7 @@ mod time;
 mod trees;
 
 pub use ats::{AddressSpace, SharedRange, TranslationServices};
+pub use biased_lock::{BiasedGuard, BiasedLock};
 pub use dma::{BusAddress, DmaAccess, DmaMapping, DmaSpace};
 pub use error::BusError;
 pub use findings::{Finding, FindingKind, Findings};

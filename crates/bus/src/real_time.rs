@@ -109,6 +109,8 @@ impl BackgroundThread {
         fork_guard: &ForkGuard,
         body: impl FnOnce() + Send + 'static,
     ) -> Result<Self, BusError> {
+        // This may be the last moment at which it is quick.
+        crate::biased_lock::prepare_barriers();
         let mut blocked = SigSet::all();
         // The kernel answers a fault that is blocked by killing the process, handler or not.
         for fault in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGFPE, Signal::SIGILL] {
