@@ -1,4 +1,6 @@
 //! Turns a device name into a [`Bus`] or a [`Nic`]. This is the only crate that knows every backend.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -2,6 +2,8 @@
 //!
 //! A [`Bus`] is all that the driver knows of its device: registers, DMA mapping, interrupts,
 //! time, storage and a place on a fabric. Each backend builds one, and nothing in it says which did.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
 compile_error!("Huygens needs 64-bit little-endian Linux");

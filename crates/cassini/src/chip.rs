@@ -15,11 +15,14 @@ pub enum Chip {
     Cassini2,
 }
 
+// The library exports this type. What only the inner crates need is hidden, and so not promised.
 impl Chip {
     /// Both generations.
+    #[doc(hidden)]
     pub const ALL: [Self; 2] = [Self::Cassini1, Self::Cassini2];
 
     /// The ids of the physical function.
+    #[doc(hidden)]
     pub const fn pci_id(self) -> PciId {
         match self {
             Self::Cassini1 => PciId { vendor: 0x17db, device: 0x0501 },
@@ -28,11 +31,13 @@ impl Chip {
     }
 
     /// The generation whose physical function has these ids.
+    #[doc(hidden)]
     pub fn from_pci_id(id: PciId) -> Option<Self> {
         Self::ALL.into_iter().find(|chip| chip.pci_id() == id)
     }
 
     /// Whether it has the register with this vendor's name, as the name's prefix tells.
+    #[doc(hidden)]
     pub const fn has_register(self, name: &str) -> bool {
         match name.as_bytes() {
             [b'c', b'1', ..] => matches!(self, Self::Cassini1),
@@ -43,6 +48,7 @@ impl Chip {
 
     /// Picks the value that belongs to this generation.
     #[inline]
+    #[doc(hidden)]
     pub fn choose<T>(self, cassini1: T, cassini2: T) -> T {
         match self {
             Self::Cassini1 => cassini1,
@@ -51,11 +57,13 @@ impl Chip {
     }
 
     /// The core clock's frequency.
+    #[doc(hidden)]
     pub fn clock_hertz(self) -> u64 {
         self.choose(1_000_000_000, 1_100_000_000)
     }
 
     /// How long 2^`exponent` core clocks take. The timeout registers count in these.
+    #[doc(hidden)]
     pub fn epoch(self, exponent: u8) -> Duration {
         let nanoseconds = (1_000_000_000_u128 << exponent.min(63)) / u128::from(self.clock_hertz());
         Duration::from_nanos(nanoseconds as u64)

@@ -12,6 +12,8 @@
 //! let put = DmaCommand::new().with_opcode(DmaOpcode::PUT).with_request_len(4096);
 //! assert_eq!(put.words()[3], 4096);
 //! ```
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -3,6 +3,8 @@
 //! A value means the same in a [`File`], in a [`variable`] and on a command line, since one
 //! function in [`value`] reads it in all three. An error says where the value stands, and what
 //! would be right there.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -3,6 +3,8 @@
 //!
 //! A connection carries one line of JSON, a [`Request`], and then one reply: `{"Ok": ...}` with the
 //! type that the request names, or `{"Err": "why not"}`.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -6,6 +6,8 @@
 //! create the rest from that. Each object keeps alive those that it depends on and is destroyed
 //! when dropped, so teardown is in order by construction. *Using* a queue takes only memory and a
 //! doorbell, and is in [`rings`].
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -27,6 +27,7 @@ impl Address {
 
     /// The same address on another NIC, which need not exist.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_node(self, node: NodeId) -> Self {
         Self { node, ..self }
     }

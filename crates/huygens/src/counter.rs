@@ -134,16 +134,6 @@ impl Counter {
         Ok(())
     }
 
-    /// Adds to its failures.
-    ///
-    /// # Errors
-    /// If `failures` is over [`Self::MAX_FAILURES`].
-    pub fn add_failures(&self, failures: u8) -> Result<(), Error> {
-        self.check(Count { successes: 0, failures })?;
-        self.0.event.ring(CountingDoorbell::AddFailures, failures.into());
-        Ok(())
-    }
-
     /// Replaces its value.
     ///
     /// # Errors

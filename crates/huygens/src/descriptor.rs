@@ -26,7 +26,7 @@ impl RemoteKey {
 ///
 /// It travels as [bytes](Self::to_bytes), or as one line of text through [`Display`](fmt::Display)
 /// and [`FromStr`]. Its length and rights only let the initiator refuse an operation early: the
-/// target's NIC enforces its own. The `with_` methods forge a descriptor, to test just that.
+/// target's NIC enforces its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RegionDescriptor {
     pub(crate) address: Address,
@@ -78,36 +78,6 @@ impl RegionDescriptor {
     /// The rights that the region gives.
     pub fn access(&self) -> Access {
         self.access
-    }
-
-    /// Claims another address.
-    #[must_use]
-    pub fn with_address(self, address: Address) -> Self {
-        Self { address, ..self }
-    }
-
-    /// Claims another key.
-    #[must_use]
-    pub fn with_key(self, key: RemoteKey) -> Self {
-        Self { key, ..self }
-    }
-
-    /// Claims another base.
-    #[must_use]
-    pub fn with_base(self, base: u64) -> Self {
-        Self { base, ..self }
-    }
-
-    /// Claims another size.
-    #[must_use]
-    pub fn with_length(self, length: u64) -> Self {
-        Self { length, ..self }
-    }
-
-    /// Claims other rights.
-    #[must_use]
-    pub fn with_access(self, access: Access) -> Self {
-        Self { access, ..self }
     }
 
     /// The descriptor in a versioned form that is the same on every host.
@@ -169,6 +139,34 @@ impl RegionDescriptor {
             )));
         }
         Ok(())
+    }
+}
+
+/// Forgeries, with which our own tests show that the target's NIC does its own checks.
+#[doc(hidden)]
+impl RegionDescriptor {
+    /// Claims another address.
+    #[must_use]
+    pub fn with_address(self, address: Address) -> Self {
+        Self { address, ..self }
+    }
+
+    /// Claims another key.
+    #[must_use]
+    pub fn with_key(self, key: RemoteKey) -> Self {
+        Self { key, ..self }
+    }
+
+    /// Claims another size.
+    #[must_use]
+    pub fn with_length(self, length: u64) -> Self {
+        Self { length, ..self }
+    }
+
+    /// Claims other rights.
+    #[must_use]
+    pub fn with_access(self, access: Access) -> Self {
+        Self { access, ..self }
     }
 }
 

@@ -176,12 +176,13 @@ impl DomainBuilder {
         Ok(domain)
     }
 
-    /// Like [`Self::open`], on a seam of the caller's making, such as a test kit's. Nothing from
+    /// Like [`Self::open`], on a seam of the test kit's making. Nothing from
     /// here down reads the environment, and `huygens ctl` does not see the domain. It caches only
     /// if given [settings](Self::cache), since hits depend on where memory happens to lie.
     ///
     /// # Errors
     /// If a setting is not valid, or the device fails.
+    #[doc(hidden)]
     pub fn open_on(&self, bus: Bus) -> Result<Domain, Error> {
         self.build(Arc::new(Driven::open(bus, &self.nic_options()?).lift()?))
     }

@@ -6,6 +6,7 @@ use crate::{Access, Domain, ElementType, Reduction, RemoteRegion};
 
 /// How an operation is provided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Support {
     /// The NIC does it, or the switch.
     Native,

@@ -1,5 +1,7 @@
 //! The structures and constants of `libcxi.so.1`, for those who call it and those who stand in for
 //! it. Fields keep their C names. Of the members of a union, only one is given.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 #![no_std]

@@ -21,6 +21,8 @@
 //! assert_eq!(lease.registration.start + lease.offset, start);
 //! # Ok::<(), Infallible>(())
 //! ```
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("the registration cache needs 64-bit Linux");

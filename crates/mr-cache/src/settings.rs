@@ -36,6 +36,7 @@ impl Settings {
     ///
     /// # Errors
     /// If one of those holds nonsense.
+    #[doc(hidden)]
     pub fn changed_by_environment(self) -> Result<Self, Error> {
         Ok(Self {
             max_count: variable("FI_MR_CACHE_MAX_COUNT", value::limit)?.unwrap_or(self.max_count),
@@ -49,6 +50,7 @@ impl Settings {
     ///
     /// # Errors
     /// If one of those holds nonsense.
+    #[doc(hidden)]
     pub fn changed_by(self, file: &mut Table<'_>) -> Result<Self, Error> {
         Ok(Self {
             max_count: file.take("mr_cache_max_count", value::limit)?.unwrap_or(self.max_count),

@@ -4,6 +4,8 @@
 //! own register sequences, and `huygens-cxi` by asking HPE's driver. What comes back is the same:
 //! [rings](huygens_driver::rings) over memory and a doorbell, and handles that hold their numbers
 //! in plain fields. So posting and polling never cross this seam.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

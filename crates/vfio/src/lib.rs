@@ -2,6 +2,8 @@
 //!
 //! A backend supplies registers, DMA mapping and [`Triggers`]. [`assemble`] adds what all such
 //! backends share: interrupts as eventfds, real time, and a fabric that needs no help.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 pub mod discovery;
 pub mod kernel;

@@ -7,6 +7,8 @@
 //!
 //! [`QemuNic`] gives no bus: it is a PCI device in a guest, whose own kernel hands it to the driver.
 //! A [`VfioUserServer`] gives no bus: it serves its NIC to a driver in another process.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -2,6 +2,8 @@
 //!
 //! Most of Cassini's wire protocol is not public, so the packets are our own. They carry what the
 //! public request headers do.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,6 @@
 //! What surrounds a simulated NIC: the far side of its PCIe link.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 mod address_spaces;
 mod agent;

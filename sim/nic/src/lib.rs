@@ -4,6 +4,8 @@
 //! stores, DMA and packets, as the card does, and acts only when [stepped](Nic::step). Registers
 //! are the truth: blocks read their configuration from them at the moment of use.
 //! `docs/fidelity.md` says which behaviours are documented and which are inferred.
+//!
+//! This is an inner part of Huygens, whose interface may change in any release.
 
 #![forbid(unsafe_code)]
 

@@ -43,6 +43,7 @@ mod accelerator;
 pub mod crashtest;
 mod machine;
 mod node;
+mod packet;
 mod task;
 
 use std::error::Error;
@@ -52,10 +53,10 @@ pub use accelerator::{Accelerator, AcceleratorBuffer};
 use huygens::{Chip, Domain, DomainBuilder, NodeId};
 use huygens_sim_attach::VirtualFabric;
 pub use huygens_sim_attach::{FaultCounts, Faults, Loss, Stage};
-pub use huygens_sim_fabric::switch::{Crossing, Header, Links};
-pub use huygens_sim_fabric::{Request, RequestKind, Response};
+pub use huygens_sim_fabric::switch::Links;
 pub use machine::Machine;
 pub use node::Node;
+pub use packet::{Packet, PacketKind};
 pub use task::Task;
 
 type BoxedError = Box<dyn Error + Send + Sync>;
@@ -150,6 +151,7 @@ impl Cluster {
 
     /// Lets packets travel in bursts of up to this many, as they do on shared memory. At first
     /// each travels alone, and so has its own place in a trace.
+    #[doc(hidden)]
     pub fn set_burst_packets(&self, packets: u8) {
         self.fabric.set_burst_packets(packets);
     }
@@ -160,8 +162,8 @@ impl Cluster {
     }
 
     /// The packets sent since the trace was started or last taken, in the order sent.
-    pub fn take_trace(&self) -> Vec<Crossing> {
-        self.fabric.take_trace()
+    pub fn take_trace(&self) -> Vec<Packet> {
+        self.fabric.take_trace().into_iter().map(Packet).collect()
     }
 }
 

@@ -101,6 +101,7 @@ impl Node {
 
     /// Turns its retry handler off, to show that a test needs one. An operation that loses a
     /// packet then never ends.
+    #[doc(hidden)]
     pub fn stop_retry_handler(&self) {
         self.fabric.stop_retry_handler(self.id());
     }

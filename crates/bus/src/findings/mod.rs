@@ -59,6 +59,7 @@ struct Record {
 
 impl Finding {
     /// A finding about `memory`, named by its [label](Memory::set_label).
+    #[doc(hidden)]
     pub fn new(kind: FindingKind, memory: &Memory, detail: String) -> Self {
         let label = memory.label();
         Self {
@@ -72,6 +73,7 @@ impl Finding {
     }
 
     /// A finding about a region of the peer `node`, where it starts at `address`.
+    #[doc(hidden)]
     pub fn remote(
         kind: FindingKind,
         node: NodeId,

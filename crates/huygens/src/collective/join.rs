@@ -19,6 +19,7 @@ const SWITCH_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// Whether a group's collectives may be done in the switch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Offloading {
     /// They are if the switch has room, and else they fall back to software.
     #[default]

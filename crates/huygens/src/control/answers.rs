@@ -117,7 +117,8 @@ fn statistics_of((domain, counters): (&Domain, &CacheStatistics)) -> DomainStati
 fn counts_of(row: &OperationStatistics) -> OperationCounts {
     let &OperationStatistics { count, failures, bytes, .. } = row;
     let [p50_ns, p90_ns, p99_ns, max_ns] =
-        [row.median, row.p90, row.p99, row.longest].map(|latency| latency.as_nanos() as u64);
+        [row.median, row.percentile_90, row.percentile_99, row.longest]
+            .map(|latency| latency.as_nanos() as u64);
     let operation = row.kind.name().into();
     OperationCounts { operation, count, failures, bytes, p50_ns, p90_ns, p99_ns, max_ns }
 }

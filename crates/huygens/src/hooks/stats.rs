@@ -33,9 +33,9 @@ pub struct OperationStatistics {
     /// Half took no longer than this.
     pub median: Duration,
     /// 90% took no longer than this.
-    pub p90: Duration,
+    pub percentile_90: Duration,
     /// 99% took no longer than this.
-    pub p99: Duration,
+    pub percentile_99: Duration,
     /// The longest that one took.
     pub longest: Duration,
 }
@@ -70,8 +70,8 @@ impl Stats {
                 failures: tally.failures,
                 bytes: tally.bytes,
                 median: at(0.5),
-                p90: at(0.9),
-                p99: at(0.99),
+                percentile_90: at(0.9),
+                percentile_99: at(0.99),
                 longest: at(1.0),
             }
         };
@@ -89,7 +89,7 @@ impl Stats {
         for row in rows {
             let (name, OperationStatistics { count, failures, bytes, .. }) = (row.kind.name(), row);
             write!(table, "  {name:<16} {count:>10} {failures:>7} {bytes:>14}").ok();
-            for latency in [row.median, row.p90, row.p99, row.longest] {
+            for latency in [row.median, row.percentile_90, row.percentile_99, row.longest] {
                 write!(table, " {:>10.2}", latency.as_secs_f64() * 1e6).ok();
             }
             table.push('\n');

@@ -29,9 +29,11 @@ pub enum MonitorChoice {
     Disabled,
     /// [`Self::Kdreg2`] on a model of the module.
     #[cfg(any(test, feature = "testing"))]
+    #[doc(hidden)]
     Kdreg2Model(super::Kdreg2Model),
     /// Trusts all memory for ever, to show that a test notices stale registrations.
     #[cfg(any(test, feature = "testing"))]
+    #[doc(hidden)]
     Blind,
 }
 
@@ -76,6 +78,7 @@ impl MonitorChoice {
     }
 }
 
+#[doc(hidden)]
 impl FromStr for MonitorChoice {
     type Err = BadValue;
 

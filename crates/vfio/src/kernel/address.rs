@@ -21,6 +21,7 @@ impl PciAddress {
     }
 }
 
+#[doc(hidden)]
 impl FromStr for PciAddress {
     type Err = KernelError;
 

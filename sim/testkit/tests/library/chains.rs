@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use huygens::{Access, Algorithm, Atomic, ErrorKind, Operation, Platform, Registration};
-use huygens_sim_testkit::{Faults, Header, Links};
+use huygens_sim_testkit::{Faults, Links, Packet, PacketKind};
 
 use crate::persistence::{BYTES, Rig, machine};
 use crate::{PLATFORMS, pattern};
@@ -129,9 +129,10 @@ fn a_request_that_is_repeated_is_answered_again_and_not_run_again() {
     rig.cluster.start_trace();
     rig.post_append(8);
     assert_eq!((rig.outcome(), rig.stores()), (Ok(()), 1));
-    let is_asking = |from, header| from == rig.client.id() && matches!(header, Header::Request(_));
+    let is_asking =
+        |it: &&Packet| it.sender() == rig.client.id() && it.kind() != PacketKind::Response;
     let trace = rig.cluster.take_trace();
-    assert!(trace.iter().filter(|it| is_asking(it.from, it.header)).count() > 4);
+    assert!(trace.iter().filter(is_asking).count() > 4);
 
     // The reply is lost, and a local store that comes later must stand.
     let slow = machine(Platform::File).storage_step(10 * MICROSECOND);
@@ -154,7 +155,7 @@ fn the_flush_is_dropped_only_where_writes_keep_their_order_and_visible_is_persis
         rig.post_append(100);
         assert_eq!(rig.outcome(), Ok(()));
         let trace = rig.cluster.take_trace();
-        trace.iter().any(|it| matches!(it.header, Header::Request(request) if request.flush))
+        trace.iter().any(Packet::flushes)
     });
     assert!(flushes.eq([false, true, true, true, true, true]));
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use huygens::{Atomic, Chip, Domain, NodeId, Operation};
-use huygens_sim_testkit::Crossing;
+use huygens_sim_testkit::Packet;
 
 use crate::{EVERY_RIGHT, Pair, pattern};
 
 /// Traffic in both directions at once, and a timeout.
-fn run(seed: u64) -> (Vec<Crossing>, Duration) {
+fn run(seed: u64) -> (Vec<Packet>, Duration) {
     let mut pair = Pair::with(seed, Chip::Cassini1, &Domain::builder(), 20_000);
     let ours = pair.initiator.register(pattern(20_000), EVERY_RIGHT).unwrap();
     let back = pair.target.connect(&ours.descriptor()).unwrap();
@@ -32,7 +32,6 @@ fn one_seed_gives_one_packet_trace() {
     assert!(trace.len() > 300, "{}", trace.len());
     assert!(elapsed > Duration::from_secs(8), "the timeout passed in virtual time: {elapsed:?}");
     assert!(run(7) == (trace.clone(), elapsed));
-    let arrivals =
-        |trace: &[Crossing]| trace.iter().map(|crossing| crossing.arrival).collect::<Vec<_>>();
+    let arrivals = |trace: &[Packet]| trace.iter().map(Packet::arrival).collect::<Vec<_>>();
     assert_ne!(arrivals(&run(8).0), arrivals(&trace));
 }

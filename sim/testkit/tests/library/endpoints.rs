@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use huygens::{Atomic, Comparison, Complex, ErrorKind, Operation, RemoteKey};
-use huygens_sim_testkit::{Crossing, Header};
+use huygens_sim_testkit::{Packet, PacketKind};
 
 use crate::{Pair, contents, pattern};
 
 const A_WHILE: Duration = Duration::from_millis(1);
 
 /// The trace as `q` for each request and `r` for each response.
-fn shape(trace: &[Crossing]) -> String {
+fn shape(trace: &[Packet]) -> String {
     trace
         .iter()
-        .map(|crossing| if matches!(crossing.header, Header::Request(_)) { 'q' } else { 'r' })
+        .map(|packet| if packet.kind() == PacketKind::Response { 'r' } else { 'q' })
         .collect()
 }
 

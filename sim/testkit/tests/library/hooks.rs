@@ -97,8 +97,11 @@ fn stats_counts_each_kind_and_finds_its_percentiles() {
     );
     assert_eq!((atomics.count, atomics.failures, atomics.bytes), (1, 1, 0));
     let round_trip = Duration::from_micros(1)..Duration::from_micros(10);
-    assert!(round_trip.contains(&puts.median) && round_trip.contains(&puts.p90), "{puts:?}");
-    assert!((slow..slow * 102 / 100).contains(&puts.p99), "{puts:?}");
+    assert!(
+        round_trip.contains(&puts.median) && round_trip.contains(&puts.percentile_90),
+        "{puts:?}"
+    );
+    assert!((slow..slow * 102 / 100).contains(&puts.percentile_99), "{puts:?}");
     assert_eq!(pair.target.operation_statistics().unwrap(), []);
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use huygens::log::{LogAddress, LogReader, LogServer, LogWriter};
 use huygens::{Error, ErrorKind, Operation, Platform};
-use huygens_sim_testkit::{Cluster, Links, Machine, Node};
+use huygens_sim_testkit::{Cluster, Links, Machine, Node, Packet};
 
 use crate::{PLATFORMS, pattern};
 
@@ -59,8 +59,8 @@ fn counted_at_the_switch_an_append_takes_one_round_trip() {
         let start = rig.cluster.elapsed();
         writer.append(&pattern(4096)).unwrap();
         let (end, trace) = (rig.cluster.elapsed(), rig.cluster.take_trace());
-        let arrived = trace.iter().filter(|crossing| crossing.arrival.since_origin() <= end);
-        let mut senders: Vec<_> = arrived.map(|crossing| crossing.from).collect();
+        let arrived = trace.iter().filter(|packet| packet.arrival() <= end);
+        let mut senders: Vec<_> = arrived.map(Packet::sender).collect();
         senders.dedup();
         assert_eq!(senders, [rig.client.id(), rig.server.id()], "{platform}");
         assert!(end < start + 2 * LATENCY + 10 * MICROSECOND, "{platform}");

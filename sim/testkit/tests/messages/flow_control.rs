@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use huygens::{Chip, Domain, ErrorKind, Incoming, MessengerOptions, Outgoing, Selector};
 use huygens_cassini::ReturnCode;
-use huygens_sim_testkit::{Cluster, Header, Machine, Node};
+use huygens_sim_testkit::{Cluster, Machine, Node, Packet};
 
 use super::{LONG, PATIENCE, Party, SETTLE, Two, body, received};
 use crate::{contents, heap};
@@ -21,9 +21,8 @@ pub(crate) fn small() -> MessengerOptions {
 }
 
 pub(crate) fn refusals(cluster: &Cluster) -> usize {
-    let is_refusal =
-        |header| matches!(header, Header::Response(it) if it.code == ReturnCode::PT_DISABLED);
-    cluster.take_trace().into_iter().filter(|crossing| is_refusal(crossing.header)).count()
+    let is_refusal = |it: &Packet| it.return_code() == Some(ReturnCode::PT_DISABLED);
+    cluster.take_trace().into_iter().filter(is_refusal).count()
 }
 
 fn length_of(number: u64) -> usize {

@@ -7,7 +7,7 @@ use huygens::{
     Access, Domain, ErrorKind, Incoming, MessageEvent, MessengerOptions, Outgoing, Port, Selector,
     Translation,
 };
-use huygens_sim_testkit::{Cluster, Header, RequestKind};
+use huygens_sim_testkit::{Cluster, Packet, PacketKind};
 
 use super::{LONG, PATIENCE, Party, SETTLE, Two, body, received};
 use crate::contents;
@@ -24,8 +24,8 @@ fn a_long_message_stays_at_its_sender_until_the_receivers_nic_gets_it() {
     let commands = || receiver.domain.telemetry().unwrap()["success_tx_cntr"];
     let before = commands();
     receiver.messenger.receive(Incoming::new(&sink, Selector::plain()), PATIENCE).unwrap();
-    let is_get = |header| matches!(header, Header::Request(it) if it.kind == RequestKind::Get);
-    assert_eq!(cluster.take_trace().into_iter().filter(|it| is_get(it.header)).count(), 48);
+    let is_get = |it: &Packet| it.kind() == PacketKind::Get;
+    assert_eq!(cluster.take_trace().into_iter().filter(is_get).count(), 48);
     assert_eq!(commands(), before, "software issued no get");
     assert_eq!(contents(&sink), contents(&source));
     let sent = sender.next();

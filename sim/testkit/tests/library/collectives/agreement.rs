@@ -6,7 +6,7 @@ use huygens::{
     Collective, Complex, ElementType, ErrorKind, Group, JoinOptions, Offloading,
     OperationKind as Kind, Rank, Reduction, Support,
 };
-use huygens_sim_testkit::Header;
+use huygens_sim_testkit::PacketKind;
 
 use super::reference::{Case, Element};
 use super::{BOTH_WAYS, Job};
@@ -131,15 +131,9 @@ fn what_is_native_crosses_the_switch_as_reduction_packets_and_nothing_else_does(
             }
         }
         let trace = job.cluster.take_trace();
-        let requests = trace.iter().filter_map(|crossing| match crossing.header {
-            Header::Request(request) => Some(request),
-            Header::Response(_) => None,
-        });
-        let mut is_reduction = requests.map(|it| {
-            it.restricted
-                && it.payload_bytes == 49
-                && it.destination.address.as_multicast().is_some()
-        });
+        let requests = trace.iter().filter(|it| it.kind() != PacketKind::Response);
+        let mut is_reduction =
+            requests.map(|it| it.is_restricted() && it.payload().len() == 49 && it.is_multicast());
         let expected = offloading == Offloading::Required;
         assert!(trace.len() > 10 && is_reduction.all(|it| it == expected), "{trace:?}");
     }
