@@ -91,7 +91,7 @@ pub struct Statistics {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DomainStatistics {
     /// Its NIC's node id.
-    pub node: String,
+    pub node: u32,
     /// Its cache's monitor.
     pub monitor: String,
     /// Why it is that one.
@@ -143,7 +143,7 @@ pub struct Regions {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DomainRegions {
     /// Its NIC's node id.
-    pub node: String,
+    pub node: u32,
     /// Its live regions, by address.
     pub regions: Vec<LiveRegion>,
     /// What its cache holds, by address.

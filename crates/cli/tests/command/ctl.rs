@@ -41,7 +41,7 @@ fn a_running_process_shows_its_counters_regions_and_history() {
 
     let at = |address: String| {
         let reply = json(&["ctl", id, "regions", "--address", &address]);
-        let is_ours = |it: &&Value| it["node"] == domain.address().node().to_string();
+        let is_ours = |it: &&Value| it["node"] == domain.address().node().get();
         reply["domains"].as_array().unwrap().iter().find(is_ours).unwrap().clone()
     };
     let kinds = |domain: &Value| -> Vec<Value> {

@@ -102,7 +102,7 @@ fn statistics_of((domain, counters): (&Domain, &CacheStatistics)) -> DomainStati
     let (monitor, limits) = (domain.cache_monitor(), domain.0.cache.settings());
     let unless_endless = |limit| (limit != usize::MAX).then_some(limit);
     DomainStatistics {
-        node: domain.address().node.to_string(),
+        node: domain.address().node.get(),
         monitor: monitor.name.into(),
         monitor_reason: monitor.reason,
         entries: counters.entries,
@@ -131,7 +131,7 @@ fn regions_of(domain: &Domain, address: Option<usize>) -> DomainRegions {
     events.retain(|event| is_wanted(&event.bytes));
     events.sort_by_key(|event| event.time);
     DomainRegions {
-        node: domain.address().node.to_string(),
+        node: domain.address().node.get(),
         history: events.into_iter().map(describe_event).collect(),
         cache: (entries.into_iter().filter(|entry| is_wanted(&entry.bytes)))
             .map(|entry| CacheEntry {

@@ -41,7 +41,7 @@ impl TelemetryRecord {
             Some((counter.name.to_owned(), Value::from(self.nic.counter(*counter).ok()?)))
         };
         let counters: Map<_, _> = telemetry::ALL.iter().map(read).collect::<Option<_>>()?;
-        let (process, node) = (process::id(), self.nic.node_id().to_string());
+        let (process, node) = (process::id(), self.nic.node_id().get());
         let line =
             json!({ "format": FORMAT, "process": process, "node": node, "counters": counters });
         Some(format!("{line}\n"))
