@@ -15,7 +15,7 @@ use huygens_mr_cache as mr_cache;
 use huygens_objects::Mapping;
 
 use crate::error::Lift;
-use crate::registration::Placement;
+use crate::placement::Placement;
 use crate::{
     Access, CacheStatistics, Domain, Endpoint, Error, ErrorKind, MonitorStatus, Region,
     Registration, RemotePlace,

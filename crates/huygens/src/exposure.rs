@@ -18,7 +18,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::agent::{Agent, Attachment, Subject};
 use crate::error::Lift;
-use crate::registration::Placement;
+use crate::placement::Placement;
 use crate::{Access, Arrivals, Counter, Error, ErrorKind, RegionDescriptor, RemoteKey};
 
 /// Writes and reads must use different connections, and the top bit of the index picks one.

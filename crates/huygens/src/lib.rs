@@ -32,6 +32,7 @@ mod address;
 mod agent;
 mod arrivals;
 mod atomic;
+mod builder;
 mod cache;
 mod collective;
 mod control;
@@ -49,6 +50,7 @@ mod messenger;
 mod operation;
 mod peer_memory;
 mod persistent;
+mod placement;
 mod region;
 mod registration;
 mod remote;
@@ -61,6 +63,7 @@ pub use access::Access;
 pub use address::Address;
 pub use arrivals::Arrivals;
 pub use atomic::{Atomic, AtomicValue, Comparison, Complex};
+pub use builder::{DomainBuilder, Translation};
 pub use collective::{
     Collective, CollectiveCompletion, CollectiveId, ElementType, Elements, Group, JoinOptions,
     Joining, Members, Offloading, Rank, Reduction,
@@ -68,7 +71,7 @@ pub use collective::{
 pub use counter::{Count, Counter};
 pub use descriptor::{RegionDescriptor, RemoteKey};
 pub use digest::{Algorithm, Digest, Hasher};
-pub use domain::{Domain, DomainBuilder, Translation};
+pub use domain::Domain;
 pub use endpoint::{Completion, Endpoint, OperationId};
 pub use error::{Error, ErrorKind, Limit};
 pub use hooks::{BuiltinHook, Call, Hook, OperationStatistics, Outcome, QueueId};

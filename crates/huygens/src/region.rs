@@ -11,7 +11,7 @@ use huygens_cassini::NicAddress;
 use huygens_objects::Mapping;
 
 use crate::exposure::Exposure;
-use crate::registration::Placement;
+use crate::placement::Placement;
 use crate::{Domain, Error, ErrorKind, LocatingKey, RegionDescriptor};
 
 /// Memory that can be the local buffer of an operation and, with rights, the target of peers'.
