@@ -14,9 +14,9 @@ use huygens_objects::{EventQueue, TriggerPermit};
 
 use crate::endpoint::POLL_BEFORE_SLEEPING;
 use crate::error::Lift;
+use crate::portal_commands::COMMAND_TIMEOUT;
 use crate::{Domain, Error, ErrorKind};
 
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 /// A wait that has timed out leaves its threshold in the NIC until the counter gets there.
 const MAX_ALARMS: usize = 8;
 /// Sleepers share one signal, and may find no alarm free, so each looks this often by itself.
@@ -290,7 +290,7 @@ impl Counter {
 }
 
 fn push(commands: &mut CommandRing, command: CountingEventCommand) -> Result<(), Error> {
-    commands.push_counting_event(command).map_err(huygens_driver::Error::from).lift()?;
+    commands.push_counting_event(command).lift()?;
     commands.launch();
     Ok(())
 }

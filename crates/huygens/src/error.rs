@@ -5,6 +5,7 @@ use std::fmt;
 use huygens_backend::OpenError;
 use huygens_bus::BusError;
 use huygens_cassini::ReturnCode;
+use huygens_driver::rings::PushError;
 
 /// What kind of thing went wrong, for programs to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -201,6 +202,13 @@ impl Classify for huygens_driver::Error {
             Self::WindowFull { .. } => Some(Limit::Addresses),
             _ => None,
         }
+    }
+}
+
+impl Classify for PushError {
+    /// The library rations its commands, so a ring refuses one only if the NIC has stopped.
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Device
     }
 }
 

@@ -3,14 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use huygens_bus::{Chore, InterruptTarget, lock, try_lock};
-use huygens_cassini::command::{ListCommand, SetStateCommand};
+use huygens_cassini::command::ListCommand;
 use huygens_cassini::csr::list_engine::ENTRIES_PER_ENGINE;
-use huygens_cassini::{
-    BufferId, MatchId, PortalIndex, PortalList, PortalState, ReturnCode, TargetOpcode,
-};
+use huygens_cassini::{BufferId, MatchId, PortalIndex, PortalList, ReturnCode, TargetOpcode};
 use huygens_driver::rings::{CommandRing, PushError, QueuePair, RingKind};
 use huygens_driver::{EventQueueOptions, PortalOptions};
 use huygens_objects::{Nic, Portal, PortalBinding};
@@ -19,13 +16,13 @@ use smallvec::{SmallVec, smallvec};
 use crate::agent::{Agent, Attachment, Subject};
 use crate::error::Lift;
 use crate::placement::Placement;
+use crate::portal_commands::{self, COMMAND_TIMEOUT};
 use crate::{Access, Arrivals, Counter, Error, ErrorKind, RegionDescriptor, RemoteKey};
 
 /// Writes and reads must use different connections, and the top bit of the index picks one.
 pub(crate) const WRITE_INDEX: PortalIndex = PortalIndex::wrapping(1);
 pub(crate) const READ_INDEX: PortalIndex = PortalIndex::wrapping(129);
 
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 /// Refused requests leave events too, and must not crowd out the answers to our commands.
 const BLOCKS_FOR_ANSWERS: usize = 16;
 
@@ -89,9 +86,7 @@ impl RegionPortal {
             portal,
             nic: Arc::clone(nic),
         });
-        let enable = SetStateCommand::new()
-            .with_ptlte_index(this.portal.id())
-            .with_ptlte_state(PortalState::ENABLED);
+        let enable = portal_commands::enable(&this.portal);
         this.execute(&mut lock(&this.control), "enable a portal", |ring| {
             ring.push_set_state(enable)
         })?;
@@ -162,11 +157,7 @@ impl RegionPortal {
     }
 
     fn command(&self, opcode: TargetOpcode, buffer: BufferId) -> ListCommand {
-        ListCommand::new()
-            .with_opcode(opcode)
-            .with_ptlte_index(self.portal.id())
-            .with_ptl_list(PortalList::PRIORITY)
-            .with_buffer_id(buffer)
+        portal_commands::on_entry(opcode, &self.portal, buffer)
     }
 
     fn execute(

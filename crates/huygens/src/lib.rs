@@ -51,6 +51,7 @@ mod operation;
 mod peer_memory;
 mod persistent;
 mod placement;
+mod portal_commands;
 mod region;
 mod registration;
 mod remote;

@@ -5,11 +5,9 @@
 //! that go back on its list when they have been read.
 
 use huygens_bus::DmaAccess;
-use huygens_cassini::command::{ListCommand, SetStateCommand};
+use huygens_cassini::command::SetStateCommand;
 use huygens_cassini::event::{Event, TargetLongEvent};
-use huygens_cassini::{
-    BufferId, EventType, MatchId, PortalList, PortalState, ReturnCode, TargetOpcode,
-};
+use huygens_cassini::{EventType, MatchId, ReturnCode};
 use huygens_driver::rings::{CommandRing, EventRing, PushError, RingKind};
 use huygens_driver::{Device, EventQueueOptions, PortalOptions};
 use huygens_objects::{EventQueue, Mapping, Portal, PortalBinding};
@@ -17,7 +15,7 @@ use huygens_objects::{EventQueue, Mapping, Portal, PortalBinding};
 use super::message::{MAX_REQUEST_BYTES, Message};
 use super::{CHAIN_INDEX, MESSAGE_INDEX};
 use crate::error::Lift;
-use crate::{Domain, Error};
+use crate::{Domain, Error, portal_commands};
 
 const BUFFERS: usize = 8;
 const BUFFER_BYTES: usize = 8192;
@@ -93,8 +91,7 @@ impl Inbox {
     }
 
     pub(super) fn enabling_commands(&self) -> [SetStateCommand; 2] {
-        let enable = SetStateCommand::new().with_ptlte_state(PortalState::ENABLED);
-        [&self.chain_portal, &self.shelf.portal].map(|portal| enable.with_ptlte_index(portal.id()))
+        [&self.chain_portal, &self.shelf.portal].map(portal_commands::enable)
     }
 
     /// Launches a command, whose [`Self::answer`] a later [`Self::drain`] finds.
@@ -103,7 +100,7 @@ impl Inbox {
         push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
     ) -> Result<(), Error> {
         self.answer = None;
-        push(&mut self.commands).map_err(huygens_driver::Error::from).lift()?;
+        push(&mut self.commands).lift()?;
         self.commands.launch();
         Ok(())
     }
@@ -141,23 +138,15 @@ impl Inbox {
 }
 
 impl Shelf {
-    /// Puts an empty buffer on the list. Handle 0 is left out, as it stands for no entry.
+    /// Puts an empty buffer on the list.
     fn offer(&self, buffer: usize, commands: &mut CommandRing) {
-        let append = ListCommand::new()
-            .with_opcode(TargetOpcode::APPEND)
-            .with_ptlte_index(self.portal.id())
-            .with_ptl_list(PortalList::PRIORITY)
-            .with_buffer_id(BufferId::wrapping(buffer + 1))
-            .with_lac(self.mapping.context())
-            .with_start(self.mapping.address().offset((buffer * BUFFER_BYTES) as u64))
-            .with_length(BUFFER_BYTES as u64)
-            .with_match_id(MatchId::ANY)
-            .with_op_put(true)
-            .with_manage_local(true)
-            .with_no_truncate(true)
-            .with_min_free(MAX_REQUEST_BYTES as u32)
-            .with_event_link_disable(true)
-            .with_event_unlink_disable(true);
+        let append = portal_commands::offer_buffer(
+            &self.portal,
+            &self.mapping,
+            buffer,
+            BUFFER_BYTES,
+            MAX_REQUEST_BYTES,
+        );
         match commands.push_list(append) {
             Ok(()) => commands.launch(),
             Err(error) => tracing::error!("the agent has lost a buffer: {error}"),
@@ -166,8 +155,7 @@ impl Shelf {
 
     /// Copies out the message that `event` announces, if it is one, and frees its room.
     fn take(&mut self, event: &TargetLongEvent, commands: &mut CommandRing) -> Option<Message> {
-        let buffer = event.buffer_id().index().checked_sub(1).filter(|&it| it < BUFFERS)?;
-        let offset = event.start().0.wrapping_sub(self.mapping.address().0) as usize;
+        let (buffer, offset) = portal_commands::landing_place(event, &self.mapping, BUFFERS)?;
         let length = event.mlength() as usize;
         let message = self.read(offset, length).filter(|message| {
             let is_honest = |sender: &crate::Address| {

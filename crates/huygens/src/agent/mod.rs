@@ -20,7 +20,6 @@ mod steps;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use huygens_bus::{Chore, InterruptTarget, lock};
 use huygens_cassini::command::{DmaCommand, ListCommand};
@@ -38,13 +37,12 @@ use runner::Runner;
 pub(crate) use steps::Subject;
 
 use crate::error::Lift;
+use crate::portal_commands::{self, COMMAND_TIMEOUT};
 use crate::{Address, Domain, Error, ErrorKind};
 
 /// Where chains' writes go, and where messages do. Both share the connection of other writes.
 pub(crate) const CHAIN_INDEX: PortalIndex = PortalIndex::wrapping(2);
 pub(crate) const MESSAGE_INDEX: PortalIndex = PortalIndex::wrapping(3);
-
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(crate) struct Agent {
@@ -139,11 +137,7 @@ impl Agent {
     }
 
     fn unlink(&self, buffer: BufferId) -> Result<(), Error> {
-        let unlink = ListCommand::new()
-            .with_opcode(TargetOpcode::UNLINK)
-            .with_ptlte_index(self.chain_portal.id())
-            .with_ptl_list(PortalList::PRIORITY)
-            .with_buffer_id(buffer);
+        let unlink = portal_commands::on_entry(TargetOpcode::UNLINK, &self.chain_portal, buffer);
         self.execute("close a region", |ring| ring.push_list(unlink))
     }
 

@@ -1,24 +1,19 @@
 //! A member's end of a multicast tree: the queues through which reduction packets come and go.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use huygens_bus::{DmaAccess, InterruptTarget, Signal, Tree};
-use huygens_cassini::command::{
-    InlinePutCommand, InlineStateCommand, ListCommand, SetStateCommand,
-};
+use huygens_cassini::command::{InlinePutCommand, InlineStateCommand};
 use huygens_cassini::event::{Event, TargetLongEvent};
 use huygens_cassini::reduction::{PACKET_BYTES, Packet, REDUCTIONS_PER_TREE};
-use huygens_cassini::{
-    BufferId, Destination, EventType, MatchId, MulticastAddress, PortalIndex, PortalList,
-    PortalState, ReturnCode, TargetOpcode,
-};
+use huygens_cassini::{Destination, EventType, MulticastAddress, PortalIndex, ReturnCode};
 use huygens_driver::rings::{CommandRing, QueuePair, RingKind};
 use huygens_driver::{EventQueueOptions, PortalOptions};
 use huygens_objects::{EventQueue, Mapping, Portal, PortalBinding};
 
 use crate::endpoint::POLL_BEFORE_SLEEPING;
 use crate::error::Lift;
+use crate::portal_commands::{self, COMMAND_TIMEOUT};
 use crate::{Domain, Error, ErrorKind};
 
 const BUFFERS: usize = 2;
@@ -99,13 +94,11 @@ impl TreePort {
     }
 
     fn enable(&mut self) -> Result<(), Error> {
-        let enable = SetStateCommand::new()
-            .with_ptlte_index(self.portal.id())
-            .with_ptlte_state(PortalState::ENABLED);
-        self.target_commands.push_set_state(enable).map_err(huygens_driver::Error::from).lift()?;
+        let enable = portal_commands::enable(&self.portal);
+        self.target_commands.push_set_state(enable).lift()?;
         self.target_commands.launch();
         let domain = &self.graft.domain;
-        let timeout = domain.0.peer_timeout.max(Duration::from_secs(10));
+        let timeout = domain.0.peer_timeout.max(COMMAND_TIMEOUT);
         match domain.0.host.scheduler.poll_for(timeout, || self.queues.take().transpose()) {
             Some(Ok(Event::TargetLong(event))) if event.return_code() == ReturnCode::OK => Ok(()),
             Some(answer) => Err(Error::new(
@@ -116,24 +109,16 @@ impl TreePort {
         }
     }
 
-    /// Puts an empty buffer on the list. Handle 0 is left out, as it stands for no entry.
+    /// Puts an empty buffer on the list.
     fn offer(&mut self, buffer: usize) -> Result<(), Error> {
-        let append = ListCommand::new()
-            .with_opcode(TargetOpcode::APPEND)
-            .with_ptlte_index(self.portal.id())
-            .with_ptl_list(PortalList::PRIORITY)
-            .with_buffer_id(BufferId::wrapping(buffer + 1))
-            .with_lac(self.buffers.context())
-            .with_start(self.buffers.address().offset((buffer * self.buffer_bytes) as u64))
-            .with_length(self.buffer_bytes as u64)
-            .with_match_id(MatchId::ANY)
-            .with_op_put(true)
-            .with_manage_local(true)
-            .with_no_truncate(true)
-            .with_min_free(PACKET_BYTES as u32)
-            .with_event_link_disable(true)
-            .with_event_unlink_disable(true);
-        self.target_commands.push_list(append).map_err(huygens_driver::Error::from).lift()?;
+        let append = portal_commands::offer_buffer(
+            &self.portal,
+            &self.buffers,
+            buffer,
+            self.buffer_bytes,
+            PACKET_BYTES,
+        );
+        self.target_commands.push_list(append).lift()?;
         self.target_commands.launch();
         Ok(())
     }
@@ -184,10 +169,10 @@ impl TreePort {
 
     /// Copies out the packet that `put` announces, and frees its room.
     fn read(&mut self, put: &TargetLongEvent) -> Result<Option<Packet>, Error> {
-        let Some(buffer) = put.buffer_id().index().checked_sub(1).filter(|&it| it < BUFFERS) else {
+        let Some((buffer, offset)) = portal_commands::landing_place(put, &self.buffers, BUFFERS)
+        else {
             return Ok(None);
         };
-        let offset = put.start().0.wrapping_sub(self.buffers.address().0) as usize;
         let is_sound = put.return_code() == ReturnCode::OK && put.mlength() == PACKET_BYTES as u32;
         let place = self.buffers.memory().bytes(offset, PACKET_BYTES).filter(|_| is_sound);
         let packet = place.map(|place| {
