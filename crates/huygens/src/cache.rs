@@ -140,6 +140,24 @@ impl Endpoint {
     /// Like [`Self::put`], from memory that is not a region. It is registered through the cache,
     /// unless it is small enough to inject. Under [ATS](crate::Translation::Ats) it is copied.
     ///
+    /// ```
+    /// use huygens::{Access, Domain};
+    ///
+    /// let domain = Domain::open()?;
+    /// let target = domain.allocate(1 << 20, Access::REMOTE_WRITE)?;
+    /// let (remote, mut endpoint) = (domain.connect(&target.descriptor())?, domain.endpoint()?);
+    ///
+    /// let data = vec![1; 1 << 20];
+    /// endpoint.put_bytes(&data, remote.at(0))?;
+    /// endpoint.put_bytes(&data, remote.at(0))?;
+    ///
+    /// // The second is a hit, unless this host allows no monitor.
+    /// let (statistics, monitor) = (domain.cache_statistics(), domain.cache_monitor());
+    /// println!("{} hits and {} misses under {monitor}", statistics.hits, statistics.misses);
+    /// assert_eq!(target.load_u64(0)?, u64::from_le_bytes([1; 8]));
+    /// # Ok::<(), huygens::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// As [`Self::run`], and if the memory cannot be registered. Whatever the error, the NIC can no
     /// longer use `source` for this put.

@@ -21,6 +21,20 @@ use crate::{Address, CacheSettings, DomainBuilder, Error, MonitorChoice};
 
 /// An open NIC, on which regions and endpoints are made. Clones refer to the same one, and can be
 /// used from any thread. It closes when the last clone, region and endpoint is dropped.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use huygens::{Address, Domain};
+///
+/// let domain = Domain::builder().device("sim").peer_timeout(Duration::from_secs(30)).open()?;
+/// println!("opened a {} as {}", domain.chip(), domain.address());
+///
+/// // Peers get the address by whatever starts the job.
+/// let bytes = domain.address().to_bytes();
+/// assert_eq!(Address::from_bytes(&bytes)?, domain.address());
+/// # Ok::<(), huygens::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Domain(pub(crate) Arc<Shared>);
 

@@ -26,6 +26,8 @@
 //!
 //! After a `fork`, the child's inherited objects return [`ErrorKind::Forked`], and dropping them
 //! does nothing to the parent. The child can open a domain of its own.
+//!
+//! All that is documented here stays stable. What is hidden from these pages does not.
 
 mod access;
 mod address;

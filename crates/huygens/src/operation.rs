@@ -14,6 +14,26 @@ use crate::{
 /// and atomics that do not fetch), and so are reads served (gets and fetching atomics). A read
 /// and a write are ordered only by a [fence](crate::Endpoint::fence), or by waiting. An operation
 /// that fails cancels nothing that follows it, except within a [chain](Self::chain).
+///
+/// ```
+/// use huygens::{Access, Domain, Operation};
+///
+/// let domain = Domain::open()?;
+/// let target = domain.allocate(64, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
+/// let (remote, echo) = (domain.connect(&target.descriptor())?, domain.allocate(8, Access::NONE)?);
+/// let mut endpoint = domain.endpoint()?;
+///
+/// endpoint.post(Operation::inject(&7_u64.to_le_bytes(), remote.at(16)).until_visible().quiet())?;
+/// endpoint.fence(); // Or the get could pass the write.
+/// let id = endpoint.post(Operation::get(&echo, remote.at(16)).with_context(99))?;
+///
+/// endpoint.wait_until_idle()?;
+/// let completion = endpoint.poll()?.expect("the get is not quiet");
+/// assert_eq!((completion.id, completion.context), (id, 99));
+/// completion.result?;
+/// assert_eq!(echo.load_u64(0)?, 7);
+/// # Ok::<(), huygens::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use = "an operation does nothing until it is posted"]
 pub struct Operation<'memory> {

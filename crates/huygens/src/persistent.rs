@@ -20,6 +20,24 @@ use crate::{Domain, Error, ErrorKind, Region, Registration};
 /// A file is copied to memory when it is opened. Only what is then persisted reaches the file:
 /// closing it writes nothing. Once a write or a sync has failed, so does every later one, since the
 /// kernel may have dropped what it could not write.
+///
+/// ```
+/// use huygens::{Access, Domain};
+///
+/// # let directory = tempfile::tempdir().unwrap();
+/// # let path = directory.path().join("state");
+/// let domain = Domain::open()?;
+/// let memory = domain.create_persistent(&path, 4096)?;
+/// let region = domain.register_persistent(&memory, Access::REMOTE_WRITE | Access::REMOTE_PERSIST)?;
+/// let (remote, mut endpoint) = (domain.connect(&region.descriptor())?, domain.endpoint()?);
+/// let is_in_the_file = || std::fs::read(&path).unwrap().starts_with(b"saved");
+///
+/// endpoint.inject(b"saved", remote.at(0))?;
+/// assert!(!is_in_the_file(), "visible is not persistent");
+/// endpoint.persist(remote.range(..5))?;
+/// assert!(is_in_the_file());
+/// # Ok::<(), huygens::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct PersistentMemory {
     whole: Arc<Whole>,

@@ -20,6 +20,24 @@ use crate::{Domain, Error, ErrorKind, LocatingKey, RegionDescriptor};
 ///
 /// Dropping it makes it unreachable to peers at once, also for a write that has begun.
 /// Operations that were posted with it as their local buffer keep the memory until they complete.
+///
+/// ```
+/// use huygens::{Access, Domain, ErrorKind};
+///
+/// let domain = Domain::open()?;
+/// let region = domain.allocate(4096, Access::REMOTE_READ)?;
+/// region.store_u64(8, 42)?;
+///
+/// // A peer can read it, until it is closed.
+/// let (remote, copy) = (domain.connect(&region.descriptor())?, domain.allocate(8, Access::NONE)?);
+/// let mut endpoint = domain.endpoint()?;
+/// endpoint.get(&copy, remote.at(8))?;
+/// assert_eq!(copy.load_u64(0)?, 42);
+///
+/// region.close()?;
+/// assert_eq!(endpoint.get(&copy, remote.at(8)).unwrap_err().kind(), ErrorKind::UnknownKey);
+/// # Ok::<(), huygens::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Region {
     pub(crate) exposure: Option<Arc<Exposure>>,

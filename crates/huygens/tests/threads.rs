@@ -146,3 +146,17 @@ fn another_fabric_is_named_as_the_reason() {
     assert_eq!(error.kind(), ErrorKind::Unreachable);
     assert!(error.to_string().contains("HUYGENS_FABRIC"), "{error}");
 }
+
+/// No signature shows these, so a private field could take one away unnoticed.
+const _PROMISED_THREAD_SAFETY: () = {
+    const fn moves<T: Send>() {}
+    const fn is_shared<T: Send + Sync>() {}
+
+    is_shared::<(Domain, huygens::DomainBuilder, huygens::Error)>();
+    is_shared::<(huygens::Region, huygens::Registration, huygens::PersistentMemory)>();
+    is_shared::<(huygens::RemoteRegion, huygens::RemoteDomain, huygens::Revoker)>();
+    is_shared::<(huygens::Messenger, huygens::Counter, huygens::Members)>();
+    moves::<(huygens::Endpoint, huygens::Group, huygens::Joining)>();
+    moves::<(huygens::Completion, huygens::MessageCompletion, huygens::CollectiveCompletion)>();
+    moves::<(huygens::log::LogServer, huygens::log::LogWriter, huygens::log::LogReader)>();
+};

@@ -62,6 +62,25 @@ pub use task::Task;
 type BoxedError = Box<dyn Error + Send + Sync>;
 
 /// The nodes' fabric and clock. Dropping it kills the nodes that it has [started](Self::start).
+///
+/// ```
+/// use huygens::{Access, Atomic};
+/// use huygens_sim_testkit::{Cluster, Faults};
+///
+/// let mut cluster = Cluster::new(7);
+/// cluster.set_faults(&Faults::none().loss(0.2).duplication(0.2));
+/// let (client, server) = (cluster.add_node()?, cluster.add_node()?);
+/// let total = server.allocate(8, Access::REMOTE_WRITE)?;
+/// let (remote, mut endpoint) = (client.connect(&total.descriptor())?, client.endpoint()?);
+///
+/// // Lost packets are resent, and repeated ones are not applied twice.
+/// for _ in 0..50 {
+///     endpoint.atomic(Atomic::Sum(1_u64), remote.at(0))?;
+/// }
+/// assert_eq!(total.load_u64(0)?, 50);
+/// assert!(cluster.fault_counts().lost > 0);
+/// # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
+/// ```
 #[derive(Debug)]
 pub struct Cluster {
     fabric: VirtualFabric,

@@ -40,6 +40,29 @@ pub struct CollectiveCompletion {
 ///
 /// Collectives move on while any group of the domain is polled or waited on. If one fails, so does
 /// the group, on every member. Dropping it leaves at once, which fails what is still under way.
+///
+/// ```
+/// use huygens::{Domain, Error, JoinOptions, Members, Reduction};
+///
+/// let domains = [Domain::open()?, Domain::open()?, Domain::open()?];
+/// let members = Members::new(domains.iter().map(Domain::address))?;
+///
+/// // Each member is usually a process.
+/// let take_part = |domain: &Domain| -> Result<u64, Error> {
+///     let mut group = domain.join(&members, JoinOptions::default())?;
+///     let mut sum = [10 * group.rank().0 as u64];
+///     group.allreduce(&mut sum, Reduction::Sum)?;
+///     group.leave().map(|()| sum[0])
+/// };
+/// let sums = std::thread::scope(|scope| {
+///     let threads = domains.each_ref().map(|domain| scope.spawn(|| take_part(domain)));
+///     threads.map(|thread| thread.join().unwrap())
+/// });
+/// for sum in sums {
+///     assert_eq!(sum?, 30);
+/// }
+/// # Ok::<(), huygens::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Group {
     name: GroupName,

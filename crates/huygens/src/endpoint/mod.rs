@@ -39,6 +39,38 @@ const SLOTS_PER_OPERATION: usize = 4;
 ///
 /// Dropping it waits for the operations under way, which a silent peer can make last its
 /// [timeout](crate::DomainBuilder::peer_timeout).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use huygens::{Access, Atomic, Domain, ErrorKind, Operation};
+///
+/// let domain = Domain::open()?;
+/// let total = domain.allocate(8, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
+/// let remote = domain.connect(&total.descriptor())?;
+/// let mut endpoint = domain.endpoint_with_depth(16)?;
+///
+/// // Post until the queue is full, and then make room by taking a completion.
+/// let (mut posted, mut completed) = (0, 0);
+/// while completed < 100 {
+///     if posted < 100 {
+///         match endpoint.post(Operation::atomic(Atomic::Sum(1_u64), remote.at(0))) {
+///             Err(error) if error.kind() == ErrorKind::QueueFull => {}
+///             outcome => {
+///                 outcome?;
+///                 posted += 1;
+///                 continue;
+///             }
+///         }
+///     }
+///     endpoint.wait(Duration::from_secs(10))?.expect("it is late").result?;
+///     completed += 1;
+/// }
+///
+/// // The methods that are named after operations block.
+/// assert_eq!(endpoint.fetch_atomic(Atomic::Sum(0_u64), remote.at(0))?, 100);
+/// # Ok::<(), huygens::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Endpoint {
     /// Dropped first, so that the NIC is done before the memory below goes.
