@@ -31,11 +31,11 @@ pub const FABRIC_VARIABLE: &str = "HUYGENS_FABRIC";
 /// The variable that names the JSON file to which findings go.
 pub const FINDINGS_VARIABLE: &str = "HUYGENS_FINDINGS";
 /// The variable that replaces `ulimit -l` for each strict device.
-pub const MEMLOCK_VARIABLE: &str = "HUYGENS_MEMLOCK";
+const MEMLOCK_VARIABLE: &str = "HUYGENS_MEMLOCK";
 /// The variable that fixes a simulated device's faults and other choices, in place of its file.
 pub const SEED_VARIABLE: &str = "HUYGENS_SEED";
 /// The variable that names the library for `cxi:N`, in place of the installed `libcxi.so.1`.
-pub const LIBCXI_VARIABLE: &str = "HUYGENS_LIBCXI";
+const LIBCXI_VARIABLE: &str = "HUYGENS_LIBCXI";
 
 const NAMES: &str = "sim, sim:strict, sim:FILE.toml, vfio:PCI-ADDRESS, vfio-user:SOCKET or cxi:N";
 const HOSTED_PREFIX: &str = "cxi:";
@@ -83,7 +83,7 @@ pub enum OpenError {
     /// The name came from [`DEVICE_VARIABLE`], and is no good.
     #[error("{DEVICE_VARIABLE}: {0}")]
     Variable(Box<Self>),
-    /// [`MEMLOCK_VARIABLE`] is no good.
+    /// `HUYGENS_MEMLOCK` is no good.
     #[error(
         "{MEMLOCK_VARIABLE}: {0:?} is not a limit; give kibibytes, as for `ulimit -l`, or unlimited"
     )]
@@ -195,13 +195,8 @@ impl DeviceName {
         self.open_simulating(Chip::Cassini1, fabric)
     }
 
-    /// Like [`Self::open`], but a device that is simulated in this process is a `chip`, unless
-    /// its file names another.
-    ///
-    /// # Errors
-    /// As [`Self::open`].
     #[cfg_attr(not(feature = "sim"), expect(unused_variables, reason = "nothing is simulated"))]
-    pub fn open_simulating(&self, chip: Chip, fabric: Option<&OsStr>) -> Result<Bus, OpenError> {
+    fn open_simulating(&self, chip: Chip, fabric: Option<&OsStr>) -> Result<Bus, OpenError> {
         let fabric = fabric.map(OsString::from).or_else(|| variable(FABRIC_VARIABLE));
         let bus = match self {
             Self::Vfio(address) => kernel::open(*address)?,
@@ -216,7 +211,8 @@ impl DeviceName {
         Ok(bus)
     }
 
-    /// Opens the device as [`Self::open_simulating`] does, and gets it ready to make objects.
+    /// Opens the device as [`Self::open`] does, and gets it ready to make objects. One that is
+    /// simulated in this process is a `chip`, unless its file names another.
     ///
     /// # Errors
     /// Also if it fails, or cannot do what `options` ask.

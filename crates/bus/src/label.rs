@@ -22,14 +22,6 @@ pub enum Caller {
     Foreign(String),
 }
 
-impl Label {
-    /// A label with this name, for the nearest caller that is not `#[track_caller]`.
-    #[track_caller]
-    pub fn here(name: impl Into<Cow<'static, str>>) -> Self {
-        Self { name: name.into(), caller: Caller::Source(Location::caller()) }
-    }
-}
-
 impl fmt::Display for Caller {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -83,7 +83,7 @@ impl CommandQueueId {
     }
 
     /// The inverse of [`Self::launch_index`].
-    pub const fn from_launch_index(index: usize) -> Option<Self> {
+    pub(crate) const fn from_launch_index(index: usize) -> Option<Self> {
         if index < TransmitQueueId::COUNT {
             Some(Self::Transmit(TransmitQueueId::wrapping(index)))
         } else if index < Self::COUNT {

@@ -31,9 +31,7 @@ pub const COMMAND: ConfigOffset = ConfigOffset(0x04);
 pub const COMMAND_MEMORY_SPACE: u16 = 1 << 1;
 /// In [`COMMAND`]: the device may do DMA and send interrupts.
 pub const COMMAND_BUS_MASTER: u16 = 1 << 2;
-/// The status register.
-pub const STATUS: ConfigOffset = ConfigOffset(0x06);
-/// In [`STATUS`]: there is a capability list.
+/// In the status register: there is a capability list.
 pub const STATUS_CAPABILITIES: u16 = 1 << 4;
 /// Its low byte is the offset of the first capability. Each capability starts with its id in the
 /// low byte and the offset of the next in the high byte.

@@ -54,7 +54,7 @@ impl Mapper {
             self.interface.map(&memory, flags).map_err(|cause| explain(cause, &memory))?;
         let (context, address) = descriptor.locate(&memory);
         let (descriptor, fork_guard) = (Mutex::new(Some(descriptor)), session.fork_guard.clone());
-        Ok(Mapping::new(memory, access, context, address, Mapped { descriptor, fork_guard }))
+        Ok(Mapping::new(memory, context, address, Mapped { descriptor, fork_guard }))
     }
 }
 

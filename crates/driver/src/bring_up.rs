@@ -12,7 +12,7 @@ use huygens_cassini::{ContextId, InterruptVector};
 use crate::hardware::Hardware;
 use crate::init::{self, board};
 use crate::retry::RetryHandler;
-use crate::{Device, DeviceOptions, Error, Identity, InitStep};
+use crate::{Device, DeviceOptions, Error, InitStep};
 
 const INTERRUPT_TIME: Duration = Duration::from_secs(5);
 
@@ -32,11 +32,6 @@ impl BringUp {
     pub fn new(bus: Bus, options: &DeviceOptions) -> Result<Self, Error> {
         let hardware = Arc::new(Hardware::new(bus, options)?);
         Ok(Self { device: None, hardware, options: options.clone() })
-    }
-
-    /// What it is.
-    pub fn identity(&self) -> Identity {
-        self.hardware.identity
     }
 
     /// Runs one step, unless the options skip it. Its last stores may still be on their way.

@@ -96,7 +96,7 @@ impl Nic for Driven {
 
     fn map(&self, memory: Memory, access: DmaAccess) -> Result<Mapping, Error> {
         let mapping = self.context.map(memory.clone(), access)?;
-        Ok(Mapping::new(memory, access, self.context.local_id(), mapping.address(), mapping))
+        Ok(Mapping::new(memory, self.context.local_id(), mapping.address(), mapping))
     }
 
     fn keeps_revoked_addresses(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use huygens_bus::{DmaAccess, InterruptTarget, Memory};
+use huygens_bus::{InterruptTarget, Memory};
 use huygens_cassini::{
     BufferId, EventQueueId, LocalContextId, MulticastAddress, NicAddress, PortalId, PortalIndex,
     PortalList, ProcessId,
@@ -138,7 +138,6 @@ impl PortalBinding {
 pub struct Mapping {
     address: NicAddress,
     context: LocalContextId,
-    access: DmaAccess,
     is_revoked: AtomicBool,
     control: Box<dyn MappingControl>,
     memory: Memory,
@@ -154,13 +153,12 @@ impl Mapping {
     /// `memory`, whose first byte commands name by `context` and `address`.
     pub fn new(
         memory: Memory,
-        access: DmaAccess,
         context: LocalContextId,
         address: NicAddress,
         control: impl MappingControl + 'static,
     ) -> Self {
         let (is_revoked, control) = (AtomicBool::new(false), Box::new(control));
-        Self { address, context, access, is_revoked, control, memory }
+        Self { address, context, is_revoked, control, memory }
     }
 
     /// The address of the memory's first byte, in its context.
@@ -179,12 +177,6 @@ impl Mapping {
     #[inline]
     pub fn memory(&self) -> &Memory {
         &self.memory
-    }
-
-    /// What the device may do to the memory.
-    #[inline]
-    pub fn access(&self) -> DmaAccess {
-        self.access
     }
 
     /// Takes the memory out of the device's reach now, as dropping would. Commands that still

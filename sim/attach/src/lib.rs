@@ -33,7 +33,6 @@ pub use huygens_sim_host::{LockLimit, Loss, Stage, Storage};
 pub use huygens_sim_nic::{Defect, Defects};
 pub use in_process::InProcess;
 pub use qemu::QemuNic;
-pub use served::ServedNic;
 pub use temperament::Strict;
 pub use vfio_user::VfioUserServer;
 pub use virtual_fabric::{Pause, Program, VirtualFabric, VirtualHost};

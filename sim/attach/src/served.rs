@@ -19,11 +19,11 @@ use crate::port::{LINGER, Port, TICK};
 /// A server calls [`Self::turn`] in a loop. Between calls it answers the client if there is a
 /// message, and delivers the interrupts that its host has collected.
 #[derive(Debug)]
-pub struct ServedNic<H> {
+pub(crate) struct ServedNic<H> {
     /// The model.
-    pub nic: Nic,
+    pub(crate) nic: Nic,
     /// The client's memory and interrupts.
-    pub host: H,
+    pub(crate) host: H,
     port: Port,
     watcher: SocketWatcher,
     saboteur: Option<Saboteur>,
@@ -37,7 +37,7 @@ impl<H: Host> ServedNic<H> {
     ///
     /// # Errors
     /// If the address is taken, or the process is out of descriptors or memory.
-    pub fn join(
+    pub(crate) fn join(
         chip: Chip,
         fabric: FabricId,
         node: Option<NodeId>,
@@ -68,7 +68,7 @@ impl<H: Host> ServedNic<H> {
     }
 
     /// The NIC's address on the fabric.
-    pub fn node_id(&self) -> NodeId {
+    pub(crate) fn node_id(&self) -> NodeId {
         self.port.node
     }
 
@@ -76,7 +76,7 @@ impl<H: Host> ServedNic<H> {
     ///
     /// If the NIC has had no work for a short while, it first sleeps until the client, a peer or
     /// a timeout needs it: at most a second. It never sleeps after a step that did something.
-    pub fn turn(&mut self, client: BorrowedFd<'_>) -> bool {
+    pub(crate) fn turn(&mut self, client: BorrowedFd<'_>) -> bool {
         let now = self.now();
         if now >= self.next_tick {
             self.next_tick = now + TICK;

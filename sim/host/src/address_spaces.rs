@@ -62,7 +62,7 @@ pub struct AddressSpaces {
 impl AddressSpaces {
     /// Whether any space is bound.
     #[inline]
-    pub fn is_in_use(&self) -> bool {
+    pub(crate) fn is_in_use(&self) -> bool {
         !self.spaces.is_empty()
     }
 

@@ -55,7 +55,8 @@ impl IommuModel {
     }
 
     /// How many mappings it holds.
-    pub fn mapping_count(&self) -> usize {
+    #[cfg(test)]
+    fn mapping_count(&self) -> usize {
         self.mappings.len()
     }
 

@@ -7,8 +7,6 @@ mod pager;
 mod waits;
 
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use huygens_bus::{AddressSpace, DmaAccess, DmaMapping, Memory, SharedRange, lock};
@@ -126,7 +124,6 @@ pub struct Mapping {
     address: NicAddress,
     /// Held while polling, so no chore may take it.
     hold: Mutex<Hold>,
-    is_revoked: AtomicBool,
     memory: Memory,
     access: DmaAccess,
     context: AddressContext,
@@ -252,14 +249,7 @@ impl AddressContext {
             }
         };
         let hold = Mutex::new(Hold { backing, reach: Reach::Live });
-        Ok(Mapping {
-            address: NicAddress(address),
-            hold,
-            is_revoked: AtomicBool::new(false),
-            memory,
-            access,
-            context: self.clone(),
-        })
+        Ok(Mapping { address: NicAddress(address), hold, memory, access, context: self.clone() })
     }
 }
 
@@ -344,7 +334,6 @@ impl Mapping {
     /// context [shares addresses](AddressContext::shares_addresses) they cannot be kept, and such a
     /// command reaches whatever is mapped there when it runs.
     pub fn revoke(&self) {
-        self.is_revoked.store(true, Relaxed);
         let Some(mut hold) = self.hold().filter(|hold| hold.reach == Reach::Live) else { return };
         let (context, hardware) = (&self.context.0, self.context.0.group.hardware());
         let is_forgotten = match (&mut hold.backing, &context.translator) {
@@ -369,12 +358,6 @@ impl Mapping {
             }
         };
         hold.reach = if is_forgotten { Reach::Forgotten } else { Reach::Unconfirmed };
-    }
-
-    /// Whether [`Self::revoke`] has been called.
-    #[inline]
-    pub fn is_revoked(&self) -> bool {
-        self.is_revoked.load(Relaxed)
     }
 
     /// A forked child gets nothing.

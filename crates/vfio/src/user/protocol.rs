@@ -13,7 +13,7 @@ pub const MAX_TRANSFER_BYTES: usize = 1 << 20;
 /// The most that may follow a header: the largest access, and its description.
 pub const MAX_PAYLOAD_BYTES: usize = MAX_TRANSFER_BYTES + size_of::<DmaTransfer>();
 /// The most descriptors that either side takes with one message.
-pub const MAX_DESCRIPTORS: usize = 64;
+pub(crate) const MAX_DESCRIPTORS: usize = 64;
 /// The most DMA mappings that our server holds, which is also the protocol's default.
 pub const MAX_MAPPINGS: usize = 65535;
 /// How long the other side may take to finish a message, to accept one, or to answer a DMA.
@@ -74,11 +74,11 @@ structures! {
 }
 
 impl Header {
-    pub const TYPE_MASK: u32 = 0xf;
-    pub const TYPE_COMMAND: u32 = 0;
+    pub(crate) const TYPE_MASK: u32 = 0xf;
+    pub(crate) const TYPE_COMMAND: u32 = 0;
     pub const TYPE_REPLY: u32 = 1;
     pub const NO_REPLY: u32 = 1 << 4;
-    pub const ERROR: u32 = 1 << 5;
+    pub(crate) const ERROR: u32 = 1 << 5;
 
     /// The header of a command. Sending fills its size in.
     pub fn command(id: u16, command: Command) -> Self {
@@ -87,7 +87,7 @@ impl Header {
 
     /// The same command, asking for no reply.
     #[must_use]
-    pub fn posted(self) -> Self {
+    pub(crate) fn posted(self) -> Self {
         Self { flags: self.flags | Self::NO_REPLY, ..self }
     }
 

@@ -30,7 +30,7 @@ use qtest::Qtest;
 use ram::GuestRam;
 use wire::{Access, Message, Proxy};
 
-use crate::ServedNic;
+use crate::served::ServedNic;
 
 /// The NIC's device number on the root bus.
 const SLOT: u8 = 4;

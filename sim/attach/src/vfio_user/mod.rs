@@ -16,7 +16,8 @@ use listener::Listener;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
-use crate::{InProcess, ServedNic};
+use crate::InProcess;
+use crate::served::ServedNic;
 
 const STOP: u64 = 0;
 const LISTENER: u64 = 1;

@@ -122,7 +122,7 @@ impl Trees {
     }
 
     /// Whether packets wait for room on the cable, so that the NIC must be stepped again.
-    pub fn has_backlog(&self) -> bool {
+    pub(crate) fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
     }
 }

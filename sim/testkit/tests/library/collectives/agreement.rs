@@ -117,6 +117,23 @@ fn sizes_on_both_sides_of_each_change_of_method_agree_too() {
 }
 
 #[test]
+fn the_blocking_reductions_leave_each_member_its_own_part() {
+    for offloading in BOTH_WAYS {
+        Job::new(4, 3).run_in_group(offloading, |_, mut group| {
+            let (rank, root) = (group.rank(), huygens::Rank(1));
+            let own = [1, 10, 100].map(|unit| unit * (rank.0 as u64 + 1));
+            let sums = [6, 60, 600];
+            assert_eq!(group.reduce_scatter(&own, Reduction::Sum).unwrap(), [sums[rank.0]]);
+
+            let mut values = own;
+            group.reduce(&mut values, Reduction::Sum, root).unwrap();
+            assert_eq!(values, if rank == root { sums } else { own });
+            group.leave().unwrap();
+        });
+    }
+}
+
+#[test]
 fn what_is_native_crosses_the_switch_as_reduction_packets_and_nothing_else_does() {
     for offloading in BOTH_WAYS {
         let job = Job::new(3, 6);
