@@ -44,7 +44,7 @@ format:
 ci:
     .ci/run
 
-# Measure beside libfabric's shm provider. `--libfabric PATH` picks the library.
+# Measure beside libfabric and UCX, for 9 minutes. It installs them as test-ofi does. See --help.
 [positional-arguments]
 bench *arguments:
-    cargo bench --package huygens-cli --bench peers -- "$@"
+    crates/cli/benches/peers/run.sh "$@"

@@ -16,7 +16,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-/// How long a child may live. A run takes about a second.
+/// How long a child may live. A run takes under a second.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// Leads a process group, all of which is killed on drop.
@@ -73,6 +73,10 @@ impl Child {
         Ok(rest.join("\n"))
     }
 
+    pub(crate) fn is_running(&self) -> Result<bool> {
+        Ok(self.status()? == WaitStatus::StillAlive)
+    }
+
     fn next_line(&self) -> Result<Option<String>> {
         let time_left = self.deadline.checked_duration_since(Instant::now());
         match time_left.map(|time_left| self.lines.recv_timeout(time_left)) {
@@ -83,10 +87,14 @@ impl Child {
     }
 
     /// Leaves the child unreaped, so that its id cannot name another group before the drop.
-    fn wait_for_success(&self) -> Result<()> {
+    fn status(&self) -> Result<WaitStatus> {
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        Ok(waitid(Id::Pid(self.pid()), flags)?)
+    }
+
+    fn wait_for_success(&self) -> Result<()> {
         while Instant::now() < self.deadline {
-            match waitid(Id::Pid(self.pid()), flags)? {
+            match self.status()? {
                 WaitStatus::Exited(_, 0) => return Ok(()),
                 WaitStatus::Exited(_, code) => bail!("{} exited with status {code}", self.name),
                 WaitStatus::Signaled(_, signal, _) => bail!("{} died of {signal}", self.name),

@@ -30,7 +30,7 @@ const POLLS_BETWEEN_CHECKS: usize = 1 << 16;
 pub(crate) struct Arguments {
     /// What to measure
     name: Measure,
-    /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, 1MiB for write-bw, 4k for append]
+    /// The bytes in each write or read, such as 4096, 4k or 1MiB [default: 8, 1MiB for bandwidth, 4k for append]
     #[arg(long, value_name = "N", value_parser = huygens_config::value::size)]
     size: Option<usize>,
     /// For allreduce: the nodes in the largest group [default: 64]
@@ -57,6 +57,8 @@ enum Measure {
     WriteRate,
     /// Bytes a second, in writes posted 8 at a time
     WriteBw,
+    /// Bytes a second, in reads posted 8 at a time
+    ReadBw,
     /// Opening a domain, which resets and initialises its NIC
     OpenTime,
     /// The memory that an open domain takes
@@ -86,12 +88,16 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         (Measure::Append, size) => Some(size.unwrap_or(append::DEFAULT_SIZE)),
         #[cfg(feature = "sim")]
         (Measure::Allreduce, _) => None,
-        (Measure::WriteBw, None) => Some(1 << 20),
+        (Measure::WriteBw | Measure::ReadBw, None) => Some(1 << 20),
         (Measure::WriteLat | Measure::ReadLat | Measure::WriteRate | Measure::AtomicLat, None)
         | (Measure::AtomicLat, Some(8)) => Some(8),
         (_, None) => None,
         (
-            Measure::WriteLat | Measure::ReadLat | Measure::WriteRate | Measure::WriteBw,
+            Measure::WriteLat
+            | Measure::ReadLat
+            | Measure::WriteRate
+            | Measure::WriteBw
+            | Measure::ReadBw,
             Some(size),
         ) => Some(
             (1..=MAX_SIZE)
@@ -125,15 +131,14 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
         return hold_region(common, &TargetArguments { size: bytes, cpu }, Some(&role));
     }
     let pair = || rma::Pair::start(common, bytes, peer.as_ref(), &role);
+    let gigabytes = f64::from(bytes as u32) / 1e9;
     let (samples, unit): (Samples, _) = match measure {
         Measure::WriteLat => (pair()?.writes(1, 256)?.map(|seconds| seconds * 1e6), "us"),
-        Measure::ReadLat => (pair()?.reads()?.map(|seconds| seconds * 1e6), "us"),
+        Measure::ReadLat => (pair()?.reads(1, 256)?.map(|seconds| seconds * 1e6), "us"),
         Measure::AtomicLat => (pair()?.fetch_adds()?.map(|seconds| seconds * 1e6), "us"),
         Measure::WriteRate => (pair()?.writes(64, 4096)?.map(|seconds| 1e-6 / seconds), "M/s"),
-        Measure::WriteBw => {
-            let gigabytes = f64::from(bytes as u32) / 1e9;
-            (pair()?.writes(8, 64)?.map(|seconds| gigabytes / seconds), "GB/s")
-        }
+        Measure::WriteBw => (pair()?.writes(8, 64)?.map(|seconds| gigabytes / seconds), "GB/s"),
+        Measure::ReadBw => (pair()?.reads(8, 64)?.map(|seconds| gigabytes / seconds), "GB/s"),
         Measure::OpenTime => (footprint::open_milliseconds(common)?, "ms"),
         Measure::OpenMemory => (footprint::open_kibibytes(common)?, "KiB"),
         Measure::IdleCpu => (footprint::idle_percent(common)?, "%"),

@@ -77,13 +77,14 @@ impl Pair {
         self.partner.finish().map(|()| samples)
     }
 
-    pub(super) fn reads(mut self) -> anyhow::Result<Samples> {
-        let rounds = self.limited(LATENCY_BATCH);
+    /// Reads, posted `window` at a time.
+    pub(super) fn reads(mut self, window: u32, batch: u32) -> anyhow::Result<Samples> {
+        let rounds = (self.limited(batch) / window).max(1);
         let samples = Samples::over_time(|| {
             self.change_pattern()?;
             self.endpoint.put(&self.buffer, self.remote.at(0))?;
             let read = Operation::get(&self.echo, self.remote.at(0));
-            let seconds = time(&mut self.endpoint, read, 1, rounds, |_| Ok(()))?;
+            let seconds = time(&mut self.endpoint, read, window, rounds, |_| Ok(()))?;
             self.check_echo()?;
             Ok(seconds)
         })?;

@@ -1,6 +1,31 @@
 //! `huygens bench` runs and reports. How fast it is belongs to the benchmarks.
 
+#[path = "../../benches/peers/statistics.rs"]
+mod statistics;
+
+use statistics::Sample;
+
 use crate::{assert_bad_input, huygens, json};
+
+/// The ranks are those of the sign test's tables.
+#[test]
+fn the_interval_of_a_median_is_between_the_right_ranks() {
+    let ranks = |count: u32| Sample::of((1..=count).rev().map(f64::from));
+    let as_ranks = |ends: [f64; 2]| ends.map(|rank| rank as i32);
+    for (count, expected) in [
+        (1, None),
+        (5, None),
+        (6, Some([1, 6])),
+        (10, Some([2, 9])),
+        (30, Some([10, 21])),
+        (100, Some([40, 61])),
+        (2000, Some([956, 1045])),
+    ] {
+        assert_eq!(ranks(count).interval().map(as_ranks), expected, "of {count}");
+        assert_eq!((2.0 * ranks(count).median()) as i64, i64::from(count) + 1);
+    }
+    assert_eq!(as_ranks(ranks(30).quartiles()), [8, 23]);
+}
 
 #[test]
 fn every_measure_gives_a_median_and_its_unit() {
@@ -10,6 +35,7 @@ fn every_measure_gives_a_median_and_its_unit() {
         (&["atomic-lat"], "us"),
         (&["write-rate"], "M/s"),
         (&["write-bw", "--size", "64KiB"], "GB/s"),
+        (&["read-bw", "--size", "64KiB"], "GB/s"),
         (&["open-time"], "ms"),
         (&["open-memory"], "KiB"),
         (&["idle-cpu"], "%"),

@@ -6,16 +6,24 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::offset_of;
 
+use nix::libc::iovec;
+
 pub(super) const FI_RMA: u64 = 1 << 2;
 pub(super) const FI_ATOMIC: u64 = 1 << 4;
+pub(super) const FI_READ: u64 = 1 << 8;
+pub(super) const FI_WRITE: u64 = 1 << 9;
 pub(super) const FI_RECV: u64 = 1 << 10;
 pub(super) const FI_TRANSMIT: u64 = 1 << 11;
 pub(super) const FI_REMOTE_READ: u64 = 1 << 12;
 pub(super) const FI_REMOTE_WRITE: u64 = 1 << 13;
+pub(super) const FI_MORE: u64 = 1 << 18;
+pub(super) const FI_COMPLETION: u64 = 1 << 24;
 pub(super) const FI_DELIVERY_COMPLETE: u64 = 1 << 28;
 pub(super) const FI_SOURCE: u64 = 1 << 57;
 
 pub(super) const FI_MR_VIRT_ADDR: c_int = 1 << 4;
+pub(super) const FI_MR_ALLOCATED: c_int = 1 << 5;
+pub(super) const FI_MR_PROV_KEY: c_int = 1 << 6;
 pub(super) const FI_EP_RDM: c_int = 3;
 pub(super) const FI_THREAD_DOMAIN: c_int = 3;
 pub(super) const FI_CQ_FORMAT_CONTEXT: c_int = 1;
@@ -25,7 +33,6 @@ pub(super) const FI_SUM: c_int = 2;
 
 pub(super) const FI_EAGAIN: isize = 11;
 pub(super) const FI_EAVAIL: isize = 259;
-pub(super) const FI_NAME_MAX: usize = 64;
 
 type Unused<const SLOTS: usize> = [usize; SLOTS];
 type Opaque = *mut c_void;
@@ -180,7 +187,7 @@ pub(super) struct MrOps {
 #[repr(C)]
 pub(super) struct Mr {
     _fid: Fid,
-    _mem_desc: Unused<1>,
+    pub(super) mem_desc: Opaque,
     pub(super) key: u64,
 }
 
@@ -197,7 +204,7 @@ pub(super) struct AvOps {
     _size: Unused<1>,
     pub(super) insert: unsafe extern "C" fn(
         *mut Av,
-        addresses: *const c_char,
+        addresses: *const u8,
         count: usize,
         peers: *mut u64,
         flags: u64,
@@ -247,6 +254,22 @@ pub(super) struct RmaOps {
     pub(super) read: Transfer,
     _readv_and_readmsg: Unused<2>,
     pub(super) write: Transfer,
+    _writev: Unused<1>,
+    pub(super) writemsg: unsafe extern "C" fn(*mut Ep, &RmaMessage<'_>, flags: u64) -> isize,
+}
+
+/// `fi_msg_rma`, whole, for one range on each side.
+#[repr(C)]
+pub(super) struct RmaMessage<'a> {
+    pub(super) local: &'a iovec,
+    pub(super) descriptor: &'a Opaque,
+    pub(super) local_count: usize,
+    pub(super) peer: u64,
+    /// An address, a length and a key.
+    pub(super) remote: &'a [u64; 3],
+    pub(super) remote_count: usize,
+    pub(super) context: Opaque,
+    pub(super) data: u64,
 }
 
 pub(super) type Transfer = unsafe extern "C" fn(
