@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{BusError, Memory};
+use crate::{BusError, Memory, Words};
 
 /// The marker of a process that has been [ended](ForkGuard::end_process).
 const ENDED: u64 = 3;
@@ -13,7 +13,7 @@ const ENDED: u64 = 3;
 /// it also sees a raw `clone`. Where the kernel cannot do it, the process id is compared instead.
 #[derive(Clone, Debug)]
 pub struct ForkGuard {
-    marker: Memory,
+    marker: Words,
     creator: u32,
 }
 
@@ -27,25 +27,22 @@ impl ForkGuard {
         let is_wiped_on_fork = marker.wipe_on_fork();
         // Without wiping, 2 sends every check to the system call.
         marker.words()[0].store(if is_wiped_on_fork { 1 } else { 2 }, Relaxed);
-        Ok(Self { marker, creator: std::process::id() })
+        Ok(Self { marker: marker.into(), creator: std::process::id() })
     }
 
     /// Whether this is a child of the creator. A child must not touch the device, take a lock
     /// that a vanished thread may hold, or undo anything that the parent still uses.
-    #[inline]
+    #[inline(always)]
     pub fn is_inherited(&self) -> bool {
-        match self.marker.words()[0].load(Relaxed) {
-            1 => false,
-            0 | ENDED => true,
-            _ => std::process::id() != self.creator,
-        }
+        let marker = self.marker[0].load(Relaxed);
+        marker != 1 && (marker != 2 || std::process::id() != self.creator)
     }
 
     /// Lets only the creator pass.
     ///
     /// # Errors
     /// [`BusError::Inherited`] in a child, and [`BusError::ProcessEnded`].
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<(), BusError> {
         if self.is_inherited() { Err(self.refusal()) } else { Ok(()) }
     }
@@ -53,12 +50,12 @@ impl ForkGuard {
     /// For a simulated process that is killed, or loses its power. From now on its objects behave
     /// as a child's do: they fail, and dropping them tidies nothing up.
     pub fn end_process(&self) {
-        self.marker.words()[0].store(ENDED, Relaxed);
+        self.marker[0].store(ENDED, Relaxed);
     }
 
     #[cold]
     fn refusal(&self) -> BusError {
-        let has_ended = self.marker.words()[0].load(Relaxed) == ENDED;
+        let has_ended = self.marker[0].load(Relaxed) == ENDED;
         if has_ended { BusError::ProcessEnded } else { BusError::Inherited }
     }
 }

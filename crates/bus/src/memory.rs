@@ -4,7 +4,7 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
@@ -243,6 +243,45 @@ impl Memory {
         let Source::Mapping { start, length, .. } = self.whole.source else { return false };
         // SAFETY: the range is a mapping of our own, and zeros are valid contents for it.
         unsafe { madvise(start.cast(), length, MmapAdvise::MADV_WIPEONFORK) }.is_ok()
+    }
+}
+
+/// [`Memory`] whose alignment has been checked once, for a ring that is polled.
+#[derive(Clone, Debug)]
+pub struct Words {
+    start: NonNull<AtomicU64>,
+    count: usize,
+    memory: Memory,
+}
+
+// SAFETY: as for `Memory`, into which it points.
+unsafe impl Send for Words {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Words {}
+
+impl Words {
+    /// The memory that they lie in.
+    #[inline]
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+}
+
+impl From<Memory> for Words {
+    /// The same words as [`Memory::words`] gives.
+    fn from(memory: Memory) -> Self {
+        let words = memory.words();
+        Self { start: NonNull::from(words).cast(), count: words.len(), memory }
+    }
+}
+
+impl Deref for Words {
+    type Target = [AtomicU64];
+
+    #[inline]
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: this is the slice that `memory` gave, and its range does not move with the handle.
+        unsafe { NonNull::slice_from_raw_parts(self.start, self.count).as_ref() }
     }
 }
 

@@ -160,13 +160,19 @@ impl AddressSpaces {
     #[inline]
     pub fn serve_page_requests(&mut self) -> bool {
         let has_requests = !self.page_requests.is_empty();
-        while let Some(page) = self.page_requests.pop() {
-            self.serve(page);
+        if has_requests {
+            self.serve_all();
         }
         has_requests
     }
 
     #[cold]
+    fn serve_all(&mut self) {
+        while let Some(page) = self.page_requests.pop() {
+            self.serve(page);
+        }
+    }
+
     fn serve(&mut self, page: VirtualPage) {
         if self.make_present(page).is_none() {
             self.refusals.truncate(MAX_REFUSALS - 1);

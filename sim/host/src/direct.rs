@@ -1,11 +1,12 @@
 //! The fastest host: DMA goes straight to this process's memory, and is visible at once.
 
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-use huygens_bus::{BusAddress, DmaAccess, VolatileSlice};
+use huygens_bus::{BusAddress, DmaAccess, VolatileSlice, cpu_cache};
 use huygens_cassini::InterruptVector;
 
+use crate::bulk_copy::BulkCopier;
 use crate::{AddressSpaces, DmaError, Host, IommuModel, TranslationAgent};
 
 /// A host that makes the NIC wait for nothing but a page request.
@@ -17,49 +18,44 @@ pub struct DirectHost {
     pub address_spaces: AddressSpaces,
     /// The vectors raised and not yet delivered, each once.
     pub interrupts: Vec<InterruptVector>,
+    copier: BulkCopier,
 }
 
-/// A copy from here to an aligned target is a single store.
-#[repr(align(8))]
-struct AlignedWord([u8; 8]);
-
 /// Copies `from` to `memory`, indivisibly if that is 1, 2, 4 or 8 aligned bytes.
-#[inline]
+#[inline(always)]
 pub fn store_bytes(memory: VolatileSlice<'_>, from: VolatileSlice<'_>) {
-    let mut aligned = AlignedWord([0; 8]);
-    match aligned.0.get_mut(..from.len()) {
-        Some(word) => {
-            from.copy_to(word);
-            memory.copy_from(word);
+    cpu_cache::copy(from, memory);
+}
+
+/// Copies as much of `data` as lies in each mapping in turn: from memory, if `access` only reads.
+#[cold]
+fn across_mappings(
+    iommu: &mut IommuModel,
+    mut address: BusAddress,
+    mut data: VolatileSlice<'_>,
+    access: DmaAccess,
+) -> Result<(), DmaError> {
+    while !data.is_empty() {
+        let (memory, offset) = iommu.resolve(address, access).ok_or(DmaError::Refused)?;
+        let length = data.len().min(memory.len() - offset);
+        let memory = memory.bytes(offset, length).ok_or(DmaError::Refused)?;
+        match access {
+            DmaAccess::Read => cpu_cache::copy(memory, data),
+            DmaAccess::ReadWrite => cpu_cache::copy(data, memory),
         }
-        None => from.copy_to_volatile_slice(memory),
+        address = address.offset(length as u64);
+        data = data.offset(length).map_err(|_| DmaError::Refused)?;
     }
+    Ok(())
 }
 
 impl DirectHost {
-    /// Calls `copy` with host memory and the matching part of `data`, once for each mapping.
-    #[inline]
-    fn for_each_mapping(
-        &mut self,
-        mut address: BusAddress,
-        mut data: VolatileSlice<'_>,
-        access: DmaAccess,
-        copy: impl Fn(VolatileSlice<'_>, VolatileSlice<'_>),
-    ) -> Result<(), DmaError> {
-        loop {
-            let (memory, offset) = self.iommu.resolve(address, access).ok_or(DmaError::Refused)?;
-            if let Some(target) = memory.bytes(offset, data.len()) {
-                copy(target, data);
-                return Ok(());
-            }
-            let length = memory.len() - offset;
-            let (head, tail) = data.split_at(length).map_err(|_| DmaError::Refused)?;
-            copy(memory.bytes(offset, length).ok_or(DmaError::Refused)?, head);
-            (address, data) = (address.offset(length as u64), tail);
-        }
+    /// A host behind `iommu`.
+    pub fn new(iommu: IommuModel) -> Self {
+        Self { iommu, ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn words(
         &mut self,
         address: BusAddress,
@@ -72,21 +68,31 @@ impl DirectHost {
 }
 
 impl Host for DirectHost {
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, address: BusAddress, into: VolatileSlice<'_>) -> Result<(), DmaError> {
-        self.for_each_mapping(address, into, DmaAccess::Read, |memory, into| {
-            memory.copy_to_volatile_slice(into);
-        })
+        let access = DmaAccess::Read;
+        let (memory, offset) = self.iommu.resolve(address, access).ok_or(DmaError::Refused)?;
+        match memory.bytes(offset, into.len()) {
+            Some(memory) => self.copier.copy(memory, into),
+            None => across_mappings(&mut self.iommu, address, into, access)?,
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, address: BusAddress, from: VolatileSlice<'_>) -> Result<(), DmaError> {
         // Pairs with the acquire load of whoever watches this memory.
         fence(Release);
-        self.for_each_mapping(address, from, DmaAccess::ReadWrite, store_bytes)
+        let access = DmaAccess::ReadWrite;
+        let (memory, offset) = self.iommu.resolve(address, access).ok_or(DmaError::Refused)?;
+        match memory.bytes(offset, from.len()) {
+            Some(memory) => store_bytes(memory, from),
+            None => across_mappings(&mut self.iommu, address, from, access)?,
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_words(&mut self, address: BusAddress, into: &mut [u64]) -> Result<(), DmaError> {
         let words = self.words(address, into.len(), DmaAccess::Read)?;
         for (value, word) in into.iter_mut().zip(words) {
@@ -95,7 +101,7 @@ impl Host for DirectHost {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_words(&mut self, address: BusAddress, from: &[u64]) -> Result<(), DmaError> {
         let words = self.words(address, from.len(), DmaAccess::ReadWrite)?;
         for (&value, word) in from.iter().zip(words) {
@@ -104,9 +110,10 @@ impl Host for DirectHost {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) -> Result<(), DmaError> {
-        fence(SeqCst);
+        // Whoever learns of the flush does so from a later store.
+        fence(Release);
         Ok(())
     }
 
@@ -116,7 +123,7 @@ impl Host for DirectHost {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn translation_agent(&mut self) -> Option<&mut dyn TranslationAgent> {
         if self.address_spaces.is_in_use() { Some(&mut self.address_spaces) } else { None }
     }

@@ -8,6 +8,7 @@ use nix::errno::Errno;
 const PAGE: u64 = PAGE_BYTES as u64;
 /// One operation touches a ring, an event queue and a buffer or two.
 const RECENT_MAPPINGS: usize = 8;
+const HINTS: usize = 256;
 
 #[derive(Clone, Debug)]
 struct Mapping {
@@ -28,6 +29,8 @@ pub struct IommuModel {
     mappings: BTreeMap<u64, Mapping>,
     /// Copies of the mappings last used, so that most accesses need no search.
     recent: Vec<Mapping>,
+    /// By a hash of the page, the place in `recent` to try first.
+    hints: [u8; HINTS],
     next_victim: usize,
 }
 
@@ -46,7 +49,7 @@ impl IommuModel {
     /// An IOMMU with nothing mapped.
     pub fn new(limits: IommuLimits) -> Self {
         let recent = Vec::with_capacity(RECENT_MAPPINGS);
-        Self { limits, mappings: BTreeMap::new(), recent, next_victim: 0 }
+        Self { limits, mappings: BTreeMap::new(), recent, hints: [0; HINTS], next_victim: 0 }
     }
 
     /// What it can map.
@@ -108,17 +111,27 @@ impl IommuModel {
     }
 
     /// The memory that holds the byte at `address` and that byte's offset, if `access` is allowed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(
         &mut self,
         address: BusAddress,
         access: DmaAccess,
     ) -> Option<(&Memory, usize)> {
-        let place = self.recent.iter().position(|mapping| mapping.holds(address));
-        let place = place.or_else(|| self.recall(address))?;
+        let mut place = usize::from(self.hints[hint_for(address)]);
+        if !self.recent.get(place).is_some_and(|mapping| mapping.holds(address)) {
+            place = self.search(address)?;
+        }
         let mapping = &self.recent[place];
         (access == DmaAccess::Read || mapping.access == DmaAccess::ReadWrite)
             .then_some((&mapping.memory, (address.0 - mapping.first_byte) as usize))
+    }
+
+    #[inline(never)]
+    fn search(&mut self, address: BusAddress) -> Option<usize> {
+        let place = self.recent.iter().position(|mapping| mapping.holds(address));
+        let place = place.or_else(|| self.recall(address))?;
+        self.hints[hint_for(address)] = place as u8;
+        Some(place)
     }
 
     #[cold]
@@ -142,6 +155,13 @@ impl Mapping {
     fn holds(&self, address: BusAddress) -> bool {
         address.0.wrapping_sub(self.first_byte) < self.memory.len() as u64
     }
+}
+
+/// Mappings tend to start at round addresses, so the page's low bits would not do.
+#[inline(always)]
+fn hint_for(address: BusAddress) -> usize {
+    const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+    (((address.0 / PAGE) as u32).wrapping_mul(GOLDEN_RATIO) >> (32 - HINTS.ilog2())) as usize
 }
 
 fn refusal(address: BusAddress, bytes: u64, cause: Errno) -> BusError {

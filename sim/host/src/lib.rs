@@ -4,6 +4,7 @@
 
 mod address_spaces;
 mod agent;
+mod bulk_copy;
 mod direct;
 mod iommu;
 mod posted;

@@ -114,7 +114,7 @@ impl ClientHost {
 fn empty_host() -> DirectHost {
     let ranges = std::iter::once(0..u64::MAX).collect();
     let limits = IommuLimits { ranges, page_bytes: PAGE, max_mappings: MAX_MAPPINGS };
-    DirectHost { iommu: IommuModel::new(limits), ..DirectHost::default() }
+    DirectHost::new(IommuModel::new(limits))
 }
 
 fn read_by_message(

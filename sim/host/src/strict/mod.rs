@@ -51,7 +51,7 @@ impl StrictHost {
     /// If the process is out of descriptors.
     pub fn new(iommu: IommuModel, limit: LockLimit, findings: Findings) -> Result<Self, BusError> {
         Ok(Self {
-            core: DirectHost { iommu, ..DirectHost::default() },
+            core: DirectHost::new(iommu),
             locked_memory: LockedMemory::new(limit),
             mappings: BTreeMap::new(),
             pins: Pins::new().map_err(BusError::during("make a pipe"))?,
