@@ -43,7 +43,7 @@ impl BarOffset {
     }
 
     /// What lies at this offset.
-    #[inline]
+    #[inline(always)]
     pub fn window(self) -> Window {
         let page = (self.0 / PAGE_STRIDE) as usize;
         let within = self.0 % PAGE_STRIDE;

@@ -51,7 +51,10 @@ pub(crate) struct Machine<W: Wiring> {
 
 impl<W: Wiring> Machine<W> {
     #[cold]
-    fn step_observed(&mut self, observer: &dyn Observer) -> bool {
+    fn step_observed(&mut self) -> bool {
+        let Some(observer) = self.observer.as_ref().and_then(Weak::upgrade) else {
+            return self.wiring.step(&mut self.nic, &mut self.host);
+        };
         observer.step_begins();
         let worked = self.wiring.step(&mut self.nic, &mut self.host);
         self.nic.take_milestones().for_each(|milestone| observer.see(milestone));
@@ -94,13 +97,21 @@ impl<W: Wiring> Slot<W> {
     }
 
     /// Steps the NIC, delivers its interrupts, and says whether it had work.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn step(&self, machine: &mut Machine<W>) -> bool {
-        let mut worked = match machine.observer.as_ref().and_then(Weak::upgrade) {
+        let mut worked = match machine.observer {
             None => machine.wiring.step(&mut machine.nic, &mut machine.host),
-            Some(observer) => machine.step_observed(&*observer),
+            Some(_) => machine.step_observed(),
         };
         worked |= machine.host.core().address_spaces.serve_page_requests();
+        if !machine.host.core().interrupts.is_empty() {
+            self.deliver_interrupts(machine);
+        }
+        worked
+    }
+
+    #[inline(never)]
+    fn deliver_interrupts(&self, machine: &mut Machine<W>) {
         while let Some(vector) = machine.host.core().interrupts.pop() {
             match machine.targets.get(&vector) {
                 Some(InterruptTarget::Raise(signal)) => signal.raise(),
@@ -113,21 +124,26 @@ impl<W: Wiring> Slot<W> {
                 Some(InterruptTarget::Ignore) | None => {}
             }
         }
-        worked
     }
 
     /// Runs the chores that are due, unless that is under way, and says whether any were due.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run_chores(&self) -> bool {
         let has_due_chores = self.has_due_chores();
-        if has_due_chores && let Some(_runner) = try_lock(&self.chore_runner) {
-            while let Some(chore) = self.next_chore() {
-                if let Some(chore) = chore.upgrade() {
-                    chore.run();
-                }
-            }
+        if has_due_chores {
+            self.run_due_chores();
         }
         has_due_chores
+    }
+
+    #[inline(never)]
+    fn run_due_chores(&self) {
+        let Some(_runner) = try_lock(&self.chore_runner) else { return };
+        while let Some(chore) = self.next_chore() {
+            if let Some(chore) = chore.upgrade() {
+                chore.run();
+            }
+        }
     }
 
     #[inline]
@@ -149,8 +165,17 @@ impl<W: Wiring> Slot<W> {
         }
     }
 
+    /// Whoever rings a doorbell steps the NIC.
+    #[inline(always)]
+    fn follow_store(&self, machine: &mut Machine<W>, offset: BarOffset) {
+        if matches!(offset.window(), Window::Launch(..)) {
+            machine.nic.note(|| Milestone::Doorbell);
+            self.step(machine);
+        }
+    }
+
     /// The machine, for the application. A forked child gets nothing.
-    #[inline]
+    #[inline(always)]
     fn enter(&self) -> Result<MutexGuard<'_, Machine<W>>, BusError> {
         self.fork_guard.check()?;
         let mut guard = lock(&self.machine);
@@ -196,17 +221,16 @@ impl<W: Wiring, Runtime: Debug + Send + Sync> Bar for Card<W, Runtime> {
     }
 
     fn write(&self, offset: BarOffset, value: u64) {
-        self.write_all(&[(offset, value)]);
+        let Ok(mut machine) = self.slot.enter() else { return };
+        machine.nic.write(offset, value);
+        self.slot.follow_store(&mut machine, offset);
     }
 
-    /// Whoever rings a doorbell steps the NIC.
-    #[inline]
     fn write_all(&self, stores: &[(BarOffset, u64)]) {
         let Ok(mut machine) = self.slot.enter() else { return };
         machine.nic.write_all(stores);
-        if stores.last().is_some_and(|(offset, _)| matches!(offset.window(), Window::Launch(..))) {
-            machine.nic.note(|| Milestone::Doorbell);
-            self.slot.step(&mut machine);
+        if let Some(&(offset, _)) = stores.last() {
+            self.slot.follow_store(&mut machine, offset);
         }
     }
 }

@@ -166,17 +166,17 @@ impl<T: Temperament> Scheduler for Card<RealTime<T>, Runtime> {
         self.runtime.shared.empty_polls.note(Scheduler::step(self));
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&self) -> bool {
         if self.slot.fork_guard.is_inherited() {
             return false;
         }
         self.runtime.shared.is_polled.store(true, Relaxed);
-        let worked = try_lock(&self.slot.machine).is_some_and(|mut guard| {
-            let machine = &mut *guard;
+        let mut worked = false;
+        if let Some(machine) = try_lock(&self.slot.machine).as_deref_mut() {
             machine.wiring.note_use(&mut machine.nic);
-            self.slot.step(machine)
-        });
+            worked = self.slot.step(machine);
+        }
         self.slot.run_chores();
         worked
     }

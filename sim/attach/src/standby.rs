@@ -77,6 +77,15 @@ impl<T> RealTime<T> {
         self.port.cable.stay_awake();
     }
 
+    #[cold]
+    fn relieve_sleeper(&mut self) {
+        let was_asleep = self.duty == Duty::Asleep;
+        self.resume(Duty::StandingBy);
+        if was_asleep {
+            self.shared.wake_up.raise();
+        }
+    }
+
     fn serve_sockets(&mut self) {
         self.port.cable.serve_sockets();
         if self.duty == Duty::OnCall {
@@ -85,34 +94,39 @@ impl<T> RealTime<T> {
     }
 }
 
-impl<T: Temperament> Wiring for RealTime<T> {
-    type Host = T::Host;
-
-    #[inline]
-    fn step(&mut self, nic: &mut Nic, host: &mut T::Host) -> bool {
-        let Some(saboteur) = &mut self.saboteur else {
-            let mut cable = self.trees.around(&mut self.port.cable);
-            return self.temperament.step(nic, host, &mut cable, || self.shared.now());
-        };
+impl<T: Temperament> RealTime<T> {
+    #[inline(never)]
+    fn step_with_faults(&mut self, nic: &mut Nic, host: &mut T::Host) -> bool {
+        let Some(saboteur) = &mut self.saboteur else { return false };
         let now = self.shared.now();
         nic.set_time(now);
         saboteur.step(nic, &mut self.port.cable, now, |nic, cable| {
             self.temperament.step(nic, host, &mut self.trees.around(cable), || now)
         })
     }
+}
+
+impl<T: Temperament> Wiring for RealTime<T> {
+    type Host = T::Host;
+
+    #[inline]
+    fn step(&mut self, nic: &mut Nic, host: &mut T::Host) -> bool {
+        if self.saboteur.is_some() {
+            return self.step_with_faults(nic, host);
+        }
+        let mut cable = self.trees.around(&mut self.port.cable);
+        self.temperament.step(nic, host, &mut cable, || self.shared.now())
+    }
 
     fn trees(&mut self) -> &mut Trees {
         &mut self.trees
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_use(&mut self, nic: &mut Nic) {
         self.shared.is_polled.store(true, Relaxed);
-        if let duty @ (Duty::OnCall | Duty::Asleep) = self.duty {
-            self.resume(Duty::StandingBy);
-            if duty == Duty::Asleep {
-                self.shared.wake_up.raise();
-            }
+        if matches!(self.duty, Duty::OnCall | Duty::Asleep) {
+            self.relieve_sleeper();
         }
         if self.shared.is_tick_due.load(Relaxed) {
             self.shared.is_tick_due.store(false, Relaxed);

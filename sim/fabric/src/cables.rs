@@ -113,7 +113,7 @@ impl Cable for Cables {
         self.remote.as_ref().is_none_or(|remote| !remote.reaches(node))
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         node: NodeId,
@@ -132,7 +132,7 @@ impl Cable for Cables {
         self.with_remote(TcpCable::finish_sending);
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, receiver: &mut impl Receiver) -> bool {
         self.local.receive(receiver)
             | self.remote.as_mut().is_some_and(|remote| remote.receive(receiver))

@@ -295,7 +295,7 @@ impl Request {
     /// The last is the sequence. Without it, a request with 8 bytes of payload is one cache line.
     pub(crate) const WORDS: usize = 8;
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&self) -> [u64; Self::WORDS] {
         let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         let (mut function, mut sizes) =
@@ -347,7 +347,7 @@ impl Request {
     }
 
     /// Any words decode. The cable checks the payload size, and the NIC everything else.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(words: [u64; Self::WORDS]) -> Self {
         let [first, addresses, offset, sizes, match_bits, header_data, sender, sequence] = words;
         let first = RequestWord::from_bits(first);
@@ -393,6 +393,7 @@ impl Request {
         }
     }
 
+    #[inline(always)]
     fn with_form_unpacked(mut self, sizes: u64) -> Self {
         let AtomicFunction { operation, operand_type, comparison } = &mut self.function;
         match std::mem::take(&mut comparison.0) {
@@ -417,7 +418,7 @@ impl Response {
     pub(crate) const WORDS: usize = 2;
 
     /// `None` stands for a request that was discarded.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(response: Option<&Self>) -> [u64; Self::WORDS] {
         let Some(response) = response else { return [0; Self::WORDS] };
         let first = ResponseWord::new()
@@ -429,7 +430,7 @@ impl Response {
         [first.into_bits(), response.tag.into_bits().into()]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode([first, tag]: [u64; Self::WORDS]) -> Option<Self> {
         let first = ResponseWord::from_bits(first);
         first.is_answer().then(|| Self {

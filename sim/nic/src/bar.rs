@@ -170,7 +170,7 @@ impl Nic {
         (count > 0 && self.registers.fill_untouched(at.table, at.entry, count)).then_some(count)
     }
 
-    #[inline]
+    #[inline(never)]
     fn write_register(&mut self, offset: BarOffset, value: u64) {
         self.readiness = None;
         if offset == shared::shadow_action_for(offset) {

@@ -32,7 +32,7 @@ struct Message {
 }
 
 impl Nic {
-    #[inline]
+    #[inline(never)]
     pub(crate) fn run_transmit_command(
         &mut self,
         id: TransmitQueueId,
@@ -52,12 +52,7 @@ impl Nic {
             Command::TriggeredDma(trigger, dma) => {
                 return self.run_counting_command(id, trigger, Some(dma));
             }
-            Command::Dma(command)
-                if command.opcode() == DmaOpcode::RENDEZVOUS_PUT && command.restricted() =>
-            {
-                return Err(ReturnCode::CMD_INVALID_ARG.into());
-            }
-            Command::Dma(command) => dma(command),
+            Command::Dma(command) => return self.run_dma(id, queue, command),
             Command::UnmatchedDma(command) => unmatched(&command),
             Command::DmaAtomic(command) => dma_atomic(&command, inline),
             Command::InlinePut(command, payload) => {
@@ -92,6 +87,20 @@ impl Nic {
         self.accept_message(id, queue, &message)
     }
 
+    #[inline(always)]
+    pub(crate) fn run_dma(
+        &mut self,
+        id: TransmitQueueId,
+        queue: &mut Queue,
+        command: DmaCommand,
+    ) -> Result<(), Halt> {
+        if command.opcode() == DmaOpcode::RENDEZVOUS_PUT && command.restricted() {
+            return Err(ReturnCode::CMD_INVALID_ARG.into());
+        }
+        queue.transmission.inline.clear();
+        self.accept_message(id, queue, &dma(command))
+    }
+
     fn run_queue_command(
         &mut self,
         id: TransmitQueueId,
@@ -108,7 +117,7 @@ impl Nic {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept_message(
         &mut self,
         id: TransmitQueueId,
@@ -128,14 +137,9 @@ impl Nic {
             _ => RequestKind::Put,
         };
         // A zero-length message needs no local buffer.
-        let buffer = |place: Option<(LocalContextId, NicAddress)>| {
-            let place = place.filter(|_| command.request_len() > 0);
-            let resolve =
-                |(local, address)| Ok(Buffer { context: self.context_of(group, local)?, address });
-            place.map(resolve).transpose()
-        };
-        let source: Result<_, ReturnCode> = buffer(message.source.filter(|_| kind.writes()));
-        let (source, sink) = (source?, buffer(Some(message.sink).filter(|_| kind.fetches()))?);
+        let has_data = command.request_len() > 0;
+        let source = self.buffer_at(group, message.source.filter(|_| has_data && kind.writes()))?;
+        let sink = self.buffer_at(group, (has_data && kind.fetches()).then_some(message.sink))?;
         // A triggered queue has its pool in place of a prefetch queue.
         let is_triggered = || self.registers.get(block::TRANSMIT_CLASS.at(id)).mem_q_trig();
         let prefetch_queue = Some(descriptor.mem_q_pfq()).filter(|&it| it == 0 || !is_triggered());
@@ -189,7 +193,17 @@ impl Nic {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
+    fn buffer_at(
+        &self,
+        group: ResourceGroupId,
+        place: Option<(LocalContextId, NicAddress)>,
+    ) -> Result<Option<Buffer>, ReturnCode> {
+        let Some((local, address)) = place else { return Ok(None) };
+        Ok(Some(Buffer { context: self.context_of(group, local)?, address }))
+    }
+
+    #[inline(always)]
     fn profile_of(
         &self,
         group: ResourceGroupId,
@@ -201,7 +215,7 @@ impl Nic {
         owned(id.get() != 0 && profile.valid()).map(|()| profile)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn context_of(
         &self,
         group: ResourceGroupId,
@@ -212,7 +226,7 @@ impl Nic {
         owned(context != ContextId::ZERO).map(|()| context)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_event_queue(
         &self,
         group: ResourceGroupId,
@@ -221,7 +235,7 @@ impl Nic {
         owned(id.get() == 0 || self.registers.get(block::EVENT_QUEUE_OWNER.at(id)).rgid() == group)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_counting_event(
         &self,
         group: ResourceGroupId,
@@ -239,7 +253,7 @@ pub(crate) fn owned(is_owned: bool) -> Result<(), ReturnCode> {
 }
 
 /// The form of a message's header, and how many bytes it sends or asks for.
-#[inline]
+#[inline(always)]
 fn form_of(Message { command, is_small, .. }: &Message) -> (PutForm, u32) {
     let total_bytes = command.request_len();
     if command.opcode() != DmaOpcode::RENDEZVOUS_PUT {
@@ -252,7 +266,7 @@ fn form_of(Message { command, is_small, .. }: &Message) -> (PutForm, u32) {
     )
 }
 
-#[inline]
+#[inline(always)]
 fn dma(command: DmaCommand) -> Message {
     let buffer = (command.lac(), command.local_addr());
     Message { command, function: None, is_small: false, source: Some(buffer), sink: buffer }

@@ -14,7 +14,8 @@ use huygens_cassini::csr::{QueueRegisters, errors, telemetry};
 use huygens_cassini::event::CommandFailureEvent;
 use huygens_cassini::translation::PAGE_SHIFT;
 use huygens_cassini::{
-    CommandQueueId, EventSize, EventType, Layout, ReturnCode, TargetQueueId, TransmitQueueId,
+    CommandQueueId, ContextId, EventSize, EventType, Layout, ReturnCode, TargetQueueId,
+    TransmitQueueId,
 };
 use huygens_sim_fabric::Cable;
 use huygens_sim_host::Host;
@@ -74,6 +75,16 @@ impl From<ReturnCode> for Halt {
     }
 }
 
+impl From<Fault> for Halt {
+    #[inline]
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::NotYet => Self::Wait,
+            Fault::Failed(code) => Self::Refused(code),
+        }
+    }
+}
+
 impl Queue {
     fn has_failed(&self) -> bool {
         self.status.return_code() != ReturnCode::OK
@@ -82,7 +93,7 @@ impl Queue {
 
 impl Nic {
     /// A store to a queue's launch page.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn launch(&mut self, id: CommandQueueId, offset: u32, value: u64) {
         let registers = QueueRegisters::of(id);
         let slots = u64::from(self.registers.get(registers.descriptor).mem_q_max_ptr()) + 1;
@@ -109,7 +120,7 @@ impl Nic {
         self.activate(id);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn activate(&mut self, id: CommandQueueId) {
         let commands = &mut self.blocks.commands;
         if let Some(queue) = &mut commands.queues[id.launch_index()]
@@ -156,7 +167,7 @@ impl Nic {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run_command_queues(
         &mut self,
         host: &mut impl Host,
@@ -169,25 +180,33 @@ impl Nic {
 
     #[inline(never)]
     fn run_active_queues(&mut self, host: &mut impl Host, cable: &mut impl Cable) -> bool {
-        let mut worked = false;
-        let mut active = std::mem::take(&mut self.blocks.commands.active);
-        active.retain(|id| {
+        let (mut worked, mut unserved) = (false, 0);
+        for turn in 0..self.blocks.commands.active.len() {
+            let id = self.blocks.commands.active[turn];
             let Some(mut queue) = self.blocks.commands.queues[id.launch_index()].take() else {
-                return false;
+                continue;
             };
-            let (was_served, is_active) =
-                (self.take_turn(host, cable, &mut queue), queue.is_active);
+            let was_served = self.take_turn(host, cable, &mut queue);
             worked |= was_served;
-            self.blocks.commands.queues[id.launch_index()] = Some(queue);
-            self.blocks.commands.served.extend((is_active && was_served).then_some(id));
-            is_active && !was_served
-        });
-        active.append(&mut self.blocks.commands.served);
-        self.blocks.commands.active = active;
+            let commands = &mut self.blocks.commands;
+            if queue.is_active && was_served {
+                commands.served.push(id);
+            } else if queue.is_active {
+                commands.active[unserved] = id;
+                unserved += 1;
+            }
+            commands.queues[id.launch_index()] = Some(queue);
+        }
+        let CommandQueues { active, served, .. } = &mut self.blocks.commands;
+        active.truncate(unserved);
+        if !served.is_empty() {
+            active.append(served);
+        }
         cable.finish_sending();
         worked
     }
 
+    #[inline(always)]
     fn take_turn(
         &mut self,
         host: &mut impl Host,
@@ -207,16 +226,18 @@ impl Nic {
         }
         let descriptor = self.registers.get(registers.descriptor);
         let end = 2 * u32::from(self.registers.get(registers.write_pointer).mem_q_wr_ptr());
-        let mut done = 0;
+        let (mut done, mut buffer) = (0, [0; MAX_COMMAND_WORDS]);
         while done < TURN {
-            let went_on = match self.send_packet(host, cable, &mut queue.transmission) {
-                Sending::Sent => true,
-                Sending::Waiting => false,
-                Sending::Idle => self.run_fired_command(queue, &descriptor).unwrap_or_else(|| {
-                    queue.read != end
-                        && !queue.has_failed()
-                        && self.run_next_command(host, queue, &descriptor, end)
-                }),
+            let went_on = if queue.transmission.is_under_way() {
+                self.send_packet(host, cable, &mut queue.transmission) == Sending::Sent
+            } else if self.blocks.counting.has_fired()
+                && let Some(went_on) = self.run_fired_command(queue, &descriptor)
+            {
+                went_on
+            } else {
+                queue.read != end
+                    && !queue.has_failed()
+                    && self.run_next_command(host, queue, &descriptor, end, &mut buffer)
             };
             if !went_on {
                 break;
@@ -232,7 +253,7 @@ impl Nic {
     }
 
     /// Like [`Self::run_next_command`], for a triggered command whose time has come, if any has.
-    #[inline]
+    #[cold]
     fn run_fired_command(&mut self, queue: &mut Queue, descriptor: &TransmitQueue) -> Option<bool> {
         let CommandQueueId::Transmit(id) = queue.id else { return None };
         let command = self.blocks.counting.next_fired(id)?;
@@ -246,29 +267,20 @@ impl Nic {
     }
 
     /// Returns false if the command has to wait.
-    #[inline]
+    #[inline(always)]
     fn run_next_command(
         &mut self,
         host: &mut impl Host,
         queue: &mut Queue,
         descriptor: &TransmitQueue,
         end: u32,
+        buffer: &mut [u64; MAX_COMMAND_WORDS],
     ) -> bool {
-        let mut buffer = [0; MAX_COMMAND_WORDS];
-        let outcome =
-            self.fetch(host, queue.read, descriptor, end, &mut buffer).and_then(|halves| {
-                let command = Command::parse(&buffer).map_err(|error| match error {
-                    CommandError::UnknownOpcode { .. } => ReturnCode::OP_VIOLATION,
-                    _ => ReturnCode::CMD_INVALID_ARG,
-                })?;
-                match queue.id {
-                    CommandQueueId::Transmit(id) => self.run_transmit_command(id, queue, &command),
-                    CommandQueueId::Target(_) => {
-                        self.run_target_command(descriptor.mem_q_rgid(), &command)
-                    }
-                }?;
-                Ok(halves)
-            });
+        buffer[0] = 0;
+        let outcome = match self.fetch(host, queue.read, descriptor, end, buffer) {
+            Ok(halves) => self.run_command(queue, descriptor, buffer).map(|()| halves),
+            halt => halt,
+        };
         let is_target = matches!(queue.id, CommandQueueId::Target(_));
         match outcome {
             Ok(halves) => {
@@ -288,8 +300,39 @@ impl Nic {
         true
     }
 
+    #[inline(never)]
+    fn run_command(
+        &mut self,
+        queue: &mut Queue,
+        descriptor: &TransmitQueue,
+        words: &[u64; MAX_COMMAND_WORDS],
+    ) -> Result<(), Halt> {
+        // The commonest command is spared the detour that serves all forms.
+        if let (CommandQueueId::Transmit(id), Some(command)) = (queue.id, Command::as_dma(words)) {
+            return self.run_dma(id, queue, command);
+        }
+        self.run_any_command(queue, descriptor, words)
+    }
+
+    #[inline(never)]
+    fn run_any_command(
+        &mut self,
+        queue: &mut Queue,
+        descriptor: &TransmitQueue,
+        words: &[u64; MAX_COMMAND_WORDS],
+    ) -> Result<(), Halt> {
+        let command = Command::parse(words).map_err(|error| match error {
+            CommandError::UnknownOpcode { .. } => ReturnCode::OP_VIOLATION,
+            _ => ReturnCode::CMD_INVALID_ARG,
+        })?;
+        match queue.id {
+            CommandQueueId::Transmit(id) => self.run_transmit_command(id, queue, &command),
+            CommandQueueId::Target(_) => self.run_target_command(descriptor.mem_q_rgid(), &command),
+        }
+    }
+
     /// Reads the command at half slot `at`, and returns its size in half slots.
-    #[inline]
+    #[inline(always)]
     fn fetch(
         &mut self,
         host: &mut impl Host,
@@ -299,16 +342,15 @@ impl Nic {
         buffer: &mut [u64; MAX_COMMAND_WORDS],
     ) -> Result<u32, Halt> {
         let address = ring_address(descriptor).offset(u64::from(at) * HALF_SLOT_BYTES as u64);
-        let mut read = |address, words: &mut [u64]| {
-            let access = || host.read_words(address, words);
-            self.on_bus(descriptor.mem_q_acid(), errors::RING_ACCESS_FAILED, access).map_err(
-                |fault| match fault {
-                    Fault::NotYet => Halt::Wait,
-                    Fault::Failed(code) => Halt::Refused(code),
-                },
-            )
+        // Software launches whole slots, so the rest of this one can be read with its start.
+        let context = descriptor.mem_q_acid();
+        let read_words = if at.is_multiple_of(2) {
+            self.read_ring(host, context, address, &mut buffer[..2 * HALF_SLOT_WORDS])?;
+            2 * HALF_SLOT_WORDS
+        } else {
+            self.read_ring(host, context, address, &mut buffer[..HALF_SLOT_WORDS])?;
+            HALF_SLOT_WORDS
         };
-        read(address, &mut buffer[..HALF_SLOT_WORDS])?;
         let words = Command::size_of(buffer[0]).bytes() / 8;
         let halves = (words / HALF_SLOT_WORDS) as u32;
         if at & (halves - 1) != 0 {
@@ -317,10 +359,23 @@ impl Nic {
         if at < end && end < at + halves {
             return Err(Halt::Wait);
         }
-        if halves > 1 {
-            read(address.offset(HALF_SLOT_BYTES as u64), &mut buffer[HALF_SLOT_WORDS..words])?;
+        if words > read_words {
+            let rest = address.offset(8 * read_words as u64);
+            self.read_ring(host, context, rest, &mut buffer[read_words..words])?;
         }
         Ok(halves)
+    }
+
+    #[inline(always)]
+    fn read_ring(
+        &mut self,
+        host: &mut impl Host,
+        context: ContextId,
+        address: BusAddress,
+        words: &mut [u64],
+    ) -> Result<(), Fault> {
+        self.check_bus(context)?;
+        self.judge_access(host.read_words(address, words), errors::RING_ACCESS_FAILED)
     }
 
     #[cold]
@@ -357,7 +412,7 @@ impl Nic {
         self.post_event(descriptor.mem_q_eq(), &event);
     }
 
-    #[inline]
+    #[inline(always)]
     fn show_pointers(&mut self, queue: &Queue) {
         let (registers, slot) = (QueueRegisters::of(queue.id), (queue.read / 2) as u16);
         self.registers.set(registers.read_pointer, ReadPointer::new().with_mem_q_rd_ptr(slot));
@@ -365,7 +420,7 @@ impl Nic {
             .set(registers.prefetch_pointer, PrefetchPointer::new().with_mem_q_pre_ptr(slot));
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_back_status(
         &mut self,
         host: &mut impl Host,

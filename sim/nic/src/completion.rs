@@ -41,13 +41,13 @@ pub(crate) struct Outcome {
 
 impl Nic {
     /// A message has begun.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note_opened(&mut self, completion: &Completion) {
         self.add_to_unanswered(completion, 1);
     }
 
     /// No more of its packets will be sent, perhaps because of a local `failure`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn report_sent(&mut self, completion: &Completion, failure: Option<ReturnCode>) {
         let code = failure.unwrap_or(ReturnCode::OK);
         self.tally(completion.send_tally, code, completion.bytes);
@@ -57,7 +57,7 @@ impl Nic {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn report_answered(&mut self, completion: &Completion, mut outcome: Outcome) {
         self.add_to_unanswered(completion, -1);
         if completion.is_high_rate && outcome.failure.is_none_or(|(_, at_target)| at_target) {
@@ -85,7 +85,7 @@ impl Nic {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_to_unanswered(&mut self, completion: &Completion, change: i16) {
         let Some(queue) = completion.queue else { return };
         self.registers.update(command_queues::TRANSMIT_UNANSWERED.at(queue), |count| {
@@ -93,7 +93,7 @@ impl Nic {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn report(
         &mut self,
         completion: &Completion,

@@ -87,7 +87,11 @@ impl Counting {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn has_fired(&self) -> bool {
+        !self.fired.is_empty()
+    }
+
     pub(crate) fn next_fired(&self, queue: TransmitQueueId) -> Option<TriggeredDma> {
         self.fired.get(&queue)?.front().copied()
     }
@@ -108,9 +112,16 @@ impl Counting {
 }
 
 impl Nic {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tally(&mut self, tally: Tally, code: ReturnCode, bytes: u32) {
-        if tally.id != CountingEventId::ZERO && self.is_counting(tally.id) {
+        if tally.id != CountingEventId::ZERO {
+            self.add_to_count(tally, code, bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn add_to_count(&mut self, tally: Tally, code: ReturnCode, bytes: u32) {
+        if self.is_counting(tally.id) {
             let amount = if tally.counts_bytes { bytes.into() } else { 1 };
             let (successes, failures) = if code == ReturnCode::OK { (amount, 0) } else { (0, 1) };
             self.blocks.counting.add(tally.id, successes, failures);
@@ -256,12 +267,10 @@ impl Nic {
     }
 
     /// Wakes the queues that have fired commands to send.
-    #[inline]
+    #[cold]
     pub(crate) fn wake_triggered_queues(&mut self) {
-        if !self.blocks.counting.fired.is_empty() {
-            for queue in self.blocks.counting.fired.keys().copied().collect::<Vec<_>>() {
-                self.activate(CommandQueueId::Transmit(queue));
-            }
+        for queue in self.blocks.counting.fired.keys().copied().collect::<Vec<_>>() {
+            self.activate(CommandQueueId::Transmit(queue));
         }
     }
 

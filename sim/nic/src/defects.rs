@@ -78,7 +78,7 @@ impl Nic {
         self.reset_function();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn damage(&self, payload: VolatileSlice<'_>) {
         if self.defects.has(Defect::FlippedDataBit) && payload.len() >= PACKET_PAYLOAD_BYTES {
             let mut first = [0_u8];

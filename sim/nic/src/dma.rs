@@ -33,30 +33,51 @@ pub(crate) enum Direction {
 
 impl Nic {
     /// Makes one access by bus address on behalf of `context`. A refusal raises `flag`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on_bus(
         &mut self,
         context: ContextId,
         flag: ErrorFlag,
         access: impl FnOnce() -> Result<(), DmaError>,
     ) -> Result<(), Fault> {
-        let flag = if !self.config.is_bus_master() {
-            errors::BUS_MASTERING_OFF
+        self.check_bus(context)?;
+        self.judge_access(access(), flag)
+    }
+
+    /// The half of [`Self::on_bus`] that comes before the access.
+    #[inline(always)]
+    pub(crate) fn check_bus(&mut self, context: ContextId) -> Result<(), Fault> {
+        if !self.config.is_bus_master() {
+            Err(self.bus_fault(errors::BUS_MASTERING_OFF))
         } else if !self.registers.get(management::BUS_CONTEXTS.at(context)).ac_en() {
-            errors::BUS_CONTEXT_DISABLED
+            Err(self.bus_fault(errors::BUS_CONTEXT_DISABLED))
         } else {
-            match access() {
-                Ok(()) => return Ok(()),
-                Err(DmaError::NotYet) => return Err(Fault::NotYet),
-                Err(DmaError::Refused) => flag,
-            }
-        };
+            Ok(())
+        }
+    }
+
+    /// The half that comes after it.
+    #[inline(always)]
+    pub(crate) fn judge_access(
+        &mut self,
+        outcome: Result<(), DmaError>,
+        flag: ErrorFlag,
+    ) -> Result<(), Fault> {
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(DmaError::NotYet) => Err(Fault::NotYet),
+            Err(DmaError::Refused) => Err(self.bus_fault(flag)),
+        }
+    }
+
+    #[cold]
+    fn bus_fault(&mut self, flag: ErrorFlag) -> Fault {
         self.raise(flag);
-        Err(Fault::Failed(ReturnCode::PCIE_UNSUCCESS_CMPL))
+        Fault::Failed(ReturnCode::PCIE_UNSUCCESS_CMPL)
     }
 
     /// Moves a packet's or a burst's data between `data` and an address in `context`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn transfer(
         &mut self,
         host: &mut impl Host,
@@ -70,9 +91,9 @@ impl Nic {
         }
         let extent = self.translate(host, context, address, direction)?;
         if extent.bytes >= data.len() as u64 {
-            return self.on_bus(context, errors::DATA_ACCESS_FAILED, || {
-                direction.access(host, extent, data)
-            });
+            self.check_bus(context)?;
+            let outcome = direction.access(host, extent, data);
+            return self.judge_access(outcome, errors::DATA_ACCESS_FAILED);
         }
         self.transfer_across_pages(host, context, address, direction, data)
     }
@@ -111,7 +132,7 @@ impl Nic {
 }
 
 impl Direction {
-    #[inline]
+    #[inline(always)]
     fn access(
         self,
         host: &mut impl Host,

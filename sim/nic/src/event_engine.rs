@@ -56,14 +56,20 @@ pub(crate) enum Side {
 }
 
 impl EventEngine {
-    #[inline]
+    #[inline(always)]
     fn queue(&mut self, id: EventQueueId) -> &mut Queue {
         if id.index() >= self.queues.len() {
-            self.queues.resize(id.index() + 1, Queue::default());
+            self.add_queues_through(id);
         }
         &mut self.queues[id.index()]
     }
 
+    #[cold]
+    fn add_queues_through(&mut self, id: EventQueueId) {
+        self.queues.resize(id.index() + 1, Queue::default());
+    }
+
+    #[inline(always)]
     pub(crate) fn release(&mut self, id: EventQueueId, blocks: usize) {
         if blocks > 0 {
             let queue = self.queue(id);
@@ -73,7 +79,7 @@ impl EventEngine {
 }
 
 impl Block {
-    #[inline]
+    #[inline(always)]
     fn starting_with(queue: EventQueueId, place: usize, event: &impl Layout) -> Self {
         let mut words = [0; BLOCK_WORDS];
         // Padding is aligned to its own size, like any event, and so gives way to one exactly.
@@ -84,13 +90,13 @@ impl Block {
     }
 
     /// Adds an event at its alignment, if it fits. What follows it stays padding.
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, event: &[u64]) -> bool {
-        let start = self.used.next_multiple_of(event.len());
+        let start = (self.used + event.len() - 1) & !(event.len() - 1);
         let fits = start + event.len() <= BLOCK_WORDS;
         if fits {
+            self.words[start..][..event.len()].copy_from_slice(event);
             self.used = start + event.len();
-            self.words[start..self.used].copy_from_slice(event);
             if self.used == BLOCK_WORDS - 2 {
                 event::write_padding(&mut self.words[BLOCK_WORDS - 2..]);
             }
@@ -106,7 +112,7 @@ impl Nic {
     }
 
     /// Queues an event. It is lost if the queue is disabled or full.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post_event(&mut self, id: EventQueueId, event: &impl Layout) {
         if id == EventQueueId::ZERO {
             return;
@@ -142,13 +148,13 @@ impl Nic {
         has_room
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn forces_long_events(&self, id: EventQueueId, side: Side) -> bool {
         let word: u64 = self.registers.get(engine::LONG_EVENTS.at(id.index() / 32).viewed_as());
         word >> (2 * (id.index() % 32) + side as usize) & 1 != 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_blocks(&mut self, id: EventQueueId, descriptor: &QueueDescriptor) -> usize {
         let unused = self.unused_blocks(id, descriptor);
         let events = &mut self.blocks.events;
@@ -156,7 +162,7 @@ impl Nic {
     }
 
     /// Promised blocks count as unused.
-    #[inline]
+    #[inline(always)]
     fn unused_blocks(&mut self, id: EventQueueId, descriptor: &QueueDescriptor) -> usize {
         let total = total_blocks(descriptor);
         let read = self.blocks_read(id);
@@ -225,7 +231,7 @@ impl Nic {
         events.pending.push(Block { queue: id, place: 0, words, used: BLOCK_WORDS });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_events(&mut self, host: &mut impl Host) -> bool {
         !self.blocks.events.pending.is_empty() && self.write_pending_blocks(host)
     }
@@ -242,12 +248,16 @@ impl Nic {
             }
             written += 1;
         }
-        pending.drain(..written);
+        if written == pending.len() {
+            pending.clear();
+        } else {
+            pending.drain(..written);
+        }
         self.blocks.events.pending = pending;
         written > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_block(&mut self, host: &mut impl Host, block: &Block) -> Result<(), Fault> {
         let descriptor = self.registers.get(engine::QUEUES.at(block.queue));
         if !descriptor.eq_enable() {
@@ -260,9 +270,9 @@ impl Nic {
             // Event queues in ATS contexts are not modelled.
             return Err(self.translation_fault(ReturnCode::ATS_ERROR));
         }
-        self.on_bus(context, errors::EVENT_WRITE_FAILED, || {
-            host.write_words(extent.start, &block.words)
-        })?;
+        self.check_bus(context)?;
+        let outcome = host.write_words(extent.start, &block.words);
+        self.judge_access(outcome, errors::EVENT_WRITE_FAILED)?;
         let state = self.registers.get(engine::SOFTWARE_STATE.at(block.queue));
         if block.place == 0 {
             if descriptor.eq_sts_int_en() && !state.eq_sts_int_disable() {

@@ -1,6 +1,6 @@
 //! The inbound engine: takes a request from the cable to host memory, and makes its response.
 
-use huygens_bus::VolatileSlice;
+use huygens_bus::{VolatileSlice, cpu_cache};
 use huygens_cassini::atomic::AtomicFunction;
 use huygens_cassini::csr::{errors, inbound_engine, telemetry};
 use huygens_cassini::{AtomicOperation, NicAddress, PortalList, ReturnCode};
@@ -8,6 +8,7 @@ use huygens_sim_fabric::{Reception, Request, RequestKind, Response};
 use huygens_sim_host::Host;
 
 use crate::dma::{Direction, Fault};
+use crate::list_engine::Admission;
 use crate::message_state::Arrival;
 use crate::{Nic, atomics, wire_header};
 
@@ -20,7 +21,7 @@ struct Packet<'cable> {
 }
 
 impl Nic {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn serve_request(
         &mut self,
         host: &mut impl Host,
@@ -52,7 +53,7 @@ impl Nic {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_for_another_node(&mut self, request: &Request) -> bool {
         let check = self.registers.get(inbound_engine::NODE_CHECK);
         let is_wrong = check.dfa_chk_en() & 1 != 0
@@ -66,7 +67,7 @@ impl Nic {
     }
 
     /// Returns how many of the packet's bytes were written or read, and on which list.
-    #[inline]
+    #[inline(always)]
     fn land(
         &mut self,
         host: &mut impl Host,
@@ -83,7 +84,15 @@ impl Nic {
                 return Err(Fault::Failed(ReturnCode::NO_TARGET_MST));
             }
             None if !self.readiness().can_match => return Err(Fault::NotYet),
-            None => self.begin_message(request).map_err(Fault::Failed)?,
+            None => Arrival {
+                admission: self.begin_message(request).map_err(Fault::Failed)?,
+                kind: request.kind,
+                code: ReturnCode::OK,
+                next_offset: 0,
+                is_awaiting_flush: false,
+                old_value: 0,
+                is_stale: false,
+            },
         };
         let outcome = self.move_data(host, &mut arrival, packet);
         if let Err(Fault::Failed(code)) = outcome {
@@ -104,24 +113,16 @@ impl Nic {
         outcome.map(|bytes| (bytes, arrival.admission.list))
     }
 
-    #[inline]
-    fn begin_message(&mut self, request: &Request) -> Result<Arrival, ReturnCode> {
+    #[inline(never)]
+    fn begin_message(&mut self, request: &Request) -> Result<Admission, ReturnCode> {
         let portal = self.find_portal(request.network, request.destination)?;
         if matches!(request.kind, RequestKind::Atomic | RequestKind::FetchingAtomic) {
             self.check_atomic(request)?;
         }
-        Ok(Arrival {
-            admission: self.admit(portal, request)?,
-            kind: request.kind,
-            code: ReturnCode::OK,
-            next_offset: 0,
-            is_awaiting_flush: false,
-            old_value: 0,
-            is_stale: false,
-        })
+        self.admit(portal, request)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_atomic(&mut self, request: &Request) -> Result<(), ReturnCode> {
         let function = request.function;
         if !function.is_supported() {
@@ -135,25 +136,17 @@ impl Nic {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn move_data(
         &mut self,
         host: &mut impl Host,
         arrival: &mut Arrival,
         packet: Packet<'_>,
     ) -> Result<usize, Fault> {
-        let (request, admission) = (packet.request, arrival.admission);
         check_continuity(arrival, packet).map_err(Fault::Failed)?;
+        let (request, admission) = (packet.request, &arrival.admission);
         if admission.header_bytes > 0 && request.message_offset == 0 {
-            let header = &mut wire_header::encode(request)[..];
-            let length = header.len().min(admission.header_bytes as usize);
-            self.transfer(
-                host,
-                admission.context,
-                admission.start,
-                Direction::Write,
-                (&mut header[..length]).into(),
-            )?;
+            self.write_headers(host, admission, request)?;
         }
         let address = admission
             .start
@@ -181,17 +174,31 @@ impl Nic {
         }
         if request.flush {
             arrival.is_awaiting_flush = true;
-            self.on_bus(admission.context, errors::DATA_ACCESS_FAILED, || host.flush())?;
+            self.check_bus(admission.context)?;
+            self.judge_access(host.flush(), errors::DATA_ACCESS_FAILED)?;
             self.count(telemetry::HOST_FLUSHES);
         }
         if request.kind == RequestKind::FetchingAtomic {
-            packet.reply.copy_from(&arrival.old_value.to_le_bytes());
+            cpu_cache::copy(arrival.old_value.to_le_bytes().as_mut_slice().into(), packet.reply);
         }
         Ok(bytes)
     }
 
+    #[cold]
+    fn write_headers(
+        &mut self,
+        host: &mut impl Host,
+        admission: &Admission,
+        request: &Request,
+    ) -> Result<(), Fault> {
+        let mut headers = wire_header::encode(request);
+        headers.truncate(admission.header_bytes as usize);
+        let data = headers.as_mut_slice().into();
+        self.transfer(host, admission.context, admission.start, Direction::Write, data)
+    }
+
     /// A read and a write by this NIC: atomic among its own requests, and against nothing else.
-    #[inline]
+    #[inline(never)]
     fn apply_atomic(
         &mut self,
         host: &mut impl Host,
@@ -214,10 +221,14 @@ impl Nic {
             self.raise(errors::ATOMIC_MISALIGNED);
             return Err(Fault::Failed(ReturnCode::AMO_ALIGN_ERROR));
         }
-        let mut operands = [0; 32];
-        packet.payload.copy_to(&mut operands);
-        let (first, second) =
-            (little_endian(&operands[..bytes]), little_endian(&operands[bytes..2 * bytes]));
+        let operand = |offset| {
+            let mut value = [0; 16];
+            if let Ok(from) = packet.payload.subslice(offset, bytes) {
+                cpu_cache::copy(from, value.as_mut_slice().into());
+            }
+            u128::from_le_bytes(value)
+        };
+        let (first, second) = (operand(0), operand(bytes));
         // Write permission is needed even if the value ends up unchanged.
         self.translate(host, context, address, Direction::Write)?;
         let mut target = [0; 16];
@@ -257,7 +268,7 @@ impl Nic {
 }
 
 /// Whether this is the packet that the message needs next.
-#[inline]
+#[inline(always)]
 fn check_continuity(arrival: &Arrival, packet: Packet<'_>) -> Result<(), ReturnCode> {
     let request = packet.request;
     if arrival.code != ReturnCode::OK {
@@ -280,11 +291,4 @@ fn expected_payload(request: &Request) -> usize {
         RequestKind::Put => request.covered_bytes(),
         _ => request.covered_bytes() << usize::from(request.function.has_second_operand()),
     }
-}
-
-#[inline]
-fn little_endian(bytes: &[u8]) -> u128 {
-    let mut padded = [0; 16];
-    padded[..bytes.len()].copy_from_slice(bytes);
-    u128::from_le_bytes(padded)
 }

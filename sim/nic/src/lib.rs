@@ -120,7 +120,9 @@ impl Nic {
             host.translation_agent().is_some_and(|agent| self.serve_invalidations(agent));
         worked |= cable.receive(&mut Inbound { nic: self, host });
         worked |= self.run_translation_commands(host);
-        self.wake_triggered_queues();
+        if self.blocks.counting.has_fired() {
+            self.wake_triggered_queues();
+        }
         worked |= self.catch_up(host, cable);
         worked |= self.run_command_queues(host, cable);
         worked |= self.run_gets(host, cable);
@@ -158,6 +160,7 @@ struct Inbound<'step, H> {
 }
 
 impl<H: Host> Receiver for Inbound<'_, H> {
+    #[inline(always)]
     fn request(
         &mut self,
         request: &Request,
@@ -167,6 +170,7 @@ impl<H: Host> Receiver for Inbound<'_, H> {
         self.nic.receive_request(self.host, request, payload, reply)
     }
 
+    #[inline(always)]
     fn response(
         &mut self,
         node: NodeId,

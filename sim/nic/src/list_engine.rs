@@ -55,7 +55,7 @@ pub(crate) struct Fit {
 
 impl Fit {
     /// A zero-length message fits at any offset.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(entry: &ListCommand, request: &Request) -> Self {
         let ignores_offset = entry.manage_local()
             || matches!(request.form, PutForm::Rendezvous { offset_is_for_get: true, .. });
@@ -79,7 +79,7 @@ impl Fit {
 
 impl Nic {
     /// Matches the first packet of a message.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &mut self,
         id: PortalId,
@@ -97,7 +97,7 @@ impl Nic {
         admission
     }
 
-    #[inline]
+    #[inline(always)]
     fn match_request(
         &mut self,
         id: PortalId,
@@ -134,6 +134,7 @@ impl Nic {
     }
 
     /// Nothing on the priority list matches.
+    #[inline(never)]
     fn match_unexpected_request(
         &mut self,
         id: PortalId,
@@ -151,8 +152,9 @@ impl Nic {
         if request.kind != RequestKind::Put {
             return Err(self.refuse(id, portal, None, request, ReturnCode::DELAYED));
         }
+        let take_entry = |nic: &mut Self| nic.take_entry(portal, index, &entry, request);
         if list == PortalList::REQUEST || entry.command.unexpected_hdr_disable() {
-            return self.take_entry(portal, index, &entry, request);
+            return take_entry(self);
         }
         let Some(place) = self.allocate_entry(portal) else {
             if self.leave_to_software(id, StateChangeReason::SM_UNEXPECTED_FAIL) {
@@ -164,12 +166,12 @@ impl Nic {
         let fit = Fit::of(&entry.command, request);
         let header = Header { request: *request, start: fit.start, bytes: fit.taken };
         self.blocks.lists.append_header(place, id, header, portal.le_pool());
-        let admission = self.take_entry(portal, index, &entry, request);
+        let admission = take_entry(self);
         self.show_list_ends((id, PortalList::UNEXPECTED));
         admission.inspect_err(|_| self.free_entry(place))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_entry(
         &mut self,
         portal: &Portal,
@@ -239,7 +241,7 @@ impl Nic {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn search_list(
         &self,
         id: PortalId,
@@ -344,14 +346,24 @@ impl Nic {
     }
 
     /// An admitted message has ended with `code`. `request` is any of its packets.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn conclude(&mut self, admission: &Admission, request: &Request, code: ReturnCode) {
         self.tally(admission.tally, code, admission.bytes);
         let Some(queue) = admission.event_queue else { return };
         self.blocks.events.release(queue, 1);
-        if code == ReturnCode::OK && !admission.reports_success {
-            return;
+        if code != ReturnCode::OK || admission.reports_success {
+            self.report_arrival(queue, admission, request, code);
         }
+    }
+
+    #[inline(never)]
+    fn report_arrival(
+        &mut self,
+        queue: EventQueueId,
+        admission: &Admission,
+        request: &Request,
+        code: ReturnCode,
+    ) {
         let event = request_event(admission.portal, request, code)
             .with_ptl_list(admission.list)
             .with_buffer_id(admission.buffer)
@@ -371,7 +383,7 @@ impl Nic {
 }
 
 /// Checks the entry's rights and bounds.
-#[inline]
+#[inline(always)]
 fn check_access(
     portal: &Portal,
     entry: &ListCommand,

@@ -56,13 +56,15 @@ pub(crate) struct Lists {
     /// The first and last entry of each list that is not empty.
     ends: FxHashMap<ListId, (EntryIndex, EntryIndex)>,
     buckets: FxHashMap<Bucket, SmallVec<[EntryIndex; 4]>>,
+    /// By portal, how many of its entries ignore any bits.
+    wildcards: Vec<u32>,
     /// What the entries of unexpected lists hold.
     headers: FxHashMap<EntryIndex, Header>,
     appends: u64,
 }
 
 impl Lists {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn entry(&self, index: EntryIndex) -> Option<&Entry> {
         self.entries[index.engine()].get(usize::from(index.within_engine()))?.as_ref()
     }
@@ -96,6 +98,7 @@ impl Lists {
         }
         self.ends.insert(list, (ends.map_or(index, |(first, _)| first), index));
         self.buckets.entry(bucket).or_default().push(index);
+        *self.wildcards_of(list.0) += u32::from(bucket.1.is_none());
         self.appends += 1;
         let (entries, place) =
             (&mut self.entries[index.engine()], usize::from(index.within_engine()));
@@ -135,6 +138,7 @@ impl Lists {
         let entry =
             self.entries[index.engine()].get_mut(usize::from(index.within_engine()))?.take()?;
         let (list, bucket) = (list_of(&entry.command), bucket_of(&entry.command));
+        *self.wildcards_of(list.0) -= u32::from(bucket.1.is_none());
         self.headers.remove(&index);
         if let Some(previous) = entry.previous.and_then(|previous| self.entry_mut(previous)) {
             previous.next = entry.next;
@@ -153,25 +157,45 @@ impl Lists {
     }
 
     /// The first entry of a list, in append order, that `accepts` and whose match bits agree.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn first_match(
         &self,
         list: ListId,
         match_bits: u64,
         accepts: impl Fn(&ListCommand) -> bool,
     ) -> Option<(EntryIndex, &Entry)> {
-        let first_in = |bits| {
-            let members = self.buckets.get(&(list, bits))?.iter();
-            members.filter_map(|&index| Some((index, self.entry(index)?))).find(|(_, entry)| {
-                let command = &entry.command;
-                (command.match_bits() ^ match_bits) & !command.ignore_bits() == 0
-                    && accepts(command)
-            })
-        };
-        match (first_in(Some(match_bits)), first_in(None)) {
+        let exact = self.first_in((list, Some(match_bits)), &accepts);
+        if self.wildcards.get(list.0.index()).is_none_or(|&count| count == 0) {
+            return exact;
+        }
+        let wild = self.first_in((list, None), &|command: &ListCommand| {
+            (command.match_bits() ^ match_bits) & !command.ignore_bits() == 0 && accepts(command)
+        });
+        match (exact, wild) {
             (Some(exact), Some(wild)) if wild.1.sequence < exact.1.sequence => Some(wild),
             (exact, wild) => exact.or(wild),
         }
+    }
+
+    #[inline(always)]
+    fn first_in(
+        &self,
+        bucket: Bucket,
+        accepts: &impl Fn(&ListCommand) -> bool,
+    ) -> Option<(EntryIndex, &Entry)> {
+        for &index in self.buckets.get(&bucket)? {
+            if let Some(entry) = self.entry(index)
+                && accepts(&entry.command)
+            {
+                return Some((index, entry));
+            }
+        }
+        None
+    }
+
+    fn wildcards_of(&mut self, portal: PortalId) -> &mut u32 {
+        self.wildcards.resize(self.wildcards.len().max(portal.index() + 1), 0);
+        &mut self.wildcards[portal.index()]
     }
 
     /// The entries of a list in append order.

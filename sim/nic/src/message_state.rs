@@ -46,7 +46,7 @@ pub(crate) struct MessageTable {
 impl MessageTable {
     /// Abandoned messages stay a long while, so they may not take the entries that a single
     /// packet needs while it waits for the host.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_room_for(&self, request: &Request) -> bool {
         let spare = if request.is_last() { 0 } else { SPARE_ENTRIES };
         self.arrivals.len() + spare < table::MESSAGES.info().entries
@@ -60,12 +60,14 @@ impl MessageTable {
 impl Nic {
     /// The remembered message that a packet belongs to. A sender that was reset uses its tags
     /// again, so a first packet ends the old message, unless it is the one that was told to wait.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn message_continued_by(&mut self, request: &Request) -> Option<usize> {
+        if self.blocks.messages.arrivals.is_empty() { None } else { self.find_message(request) }
+    }
+
+    #[inline(never)]
+    fn find_message(&mut self, request: &Request) -> Option<usize> {
         let messages = &self.blocks.messages;
-        if messages.arrivals.is_empty() {
-            return None;
-        }
         let index = *messages.by_sender.get(&(request.source, request.message))?;
         let (arrival, first) = &messages.arrivals[index];
         if request.message_offset == 0 && (arrival.next_offset != 0 || !request.is_copy_of(first)) {

@@ -17,19 +17,19 @@ impl Nic {
     }
 
     /// Notes a milestone, if any are being noted.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, milestone: impl FnOnce() -> Milestone) {
         if let Some(milestones) = &mut self.milestones {
             milestones.push(milestone());
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note_command(&mut self, message: MessageTag, user_pointer: u64) {
         self.note(|| Milestone::Command { message: message.get(), user_pointer });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note_served(&mut self, request: &Request, how: &Reception<Option<Response>>) {
         if let Reception::Done(Some(response)) = how {
             self.note(|| Milestone::Served {

@@ -6,7 +6,7 @@ use huygens_cassini::csr::telemetry;
 use huygens_cassini::{
     ConnectionSlot, ContextId, MatchId, NicAddress, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode,
 };
-use huygens_sim_fabric::{Cable, Departure, Filling, Request, RequestKind, Sequence};
+use huygens_sim_fabric::{Cable, Departure, Filling, Request, RequestKind};
 use huygens_sim_host::Host;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -27,13 +27,6 @@ pub(crate) struct Buffer {
     pub(crate) address: NicAddress,
 }
 
-impl Buffer {
-    #[inline]
-    fn offset(self, bytes: u32) -> Self {
-        Self { address: self.address.offset(bytes.into()), ..self }
-    }
-}
-
 /// One queue's message that is being sent, if any.
 #[derive(Debug, Default)]
 pub(crate) struct Transmission {
@@ -44,11 +37,45 @@ pub(crate) struct Transmission {
 
 #[derive(Debug)]
 struct Message {
-    slot: MessageSlot,
-    /// The header of the next packet. Its offsets are those of the whole message.
-    next: Request,
-    source: Option<Buffer>,
-    sink: Option<Buffer>,
+    /// The next packet, as far as it is known before its turn. It is finished in place.
+    next: Packet,
+    unsent_bytes: u32,
+    flushes: bool,
+}
+
+impl Message {
+    /// Makes `next` cover one packet or burst. A restricted packet is a message of its own.
+    #[inline(always)]
+    fn cut(&mut self, burst_packets: u8) -> u32 {
+        const PACKET: u32 = PACKET_PAYLOAD_BYTES as u32;
+        let request = &mut self.next.request;
+        let may_burst =
+            !request.restricted && matches!(request.kind, RequestKind::Put | RequestKind::Get);
+        request.packets = if may_burst && self.unsent_bytes > PACKET {
+            self.unsent_bytes.div_ceil(PACKET).min(burst_packets.into()) as u8
+        } else {
+            1
+        };
+        let bytes = self.unsent_bytes.min(u32::from(request.packets) * PACKET);
+        request.flush = self.flushes && (request.restricted || bytes == self.unsent_bytes);
+        if request.restricted {
+            request.message_bytes = bytes;
+        }
+        bytes
+    }
+
+    fn advance(&mut self, bytes: u32) {
+        let Packet { request, source, sink, .. } = &mut self.next;
+        self.unsent_bytes -= bytes;
+        if request.restricted {
+            request.remote_offset += u64::from(bytes);
+        } else {
+            request.message_offset += bytes;
+        }
+        for buffer in [source, sink].into_iter().flatten() {
+            buffer.address = buffer.address.offset(bytes.into());
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,17 +86,26 @@ pub(crate) enum Sending {
 }
 
 impl Transmission {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(
         &mut self,
         slot: MessageSlot,
-        first: Request,
+        mut request: Request,
         source: Option<Buffer>,
         sink: Option<Buffer>,
     ) {
-        self.message = Some(Message { slot, next: first, source, sink });
+        if request.restricted {
+            (request.initiator, request.match_bits, request.header_data) =
+                (MatchId::default(), 0, 0);
+        }
+        self.message = Some(Message {
+            next: Packet { request, message: slot, connection: None, source, sink },
+            unsent_bytes: request.message_bytes,
+            flushes: request.flush && request.kind.writes(),
+        });
     }
 
+    #[inline]
     pub(crate) fn is_under_way(&self) -> bool {
         self.message.is_some()
     }
@@ -91,6 +127,7 @@ impl Stalls {
 
     /// Notes that there is no room towards `node`, and says whether it has taken nothing for a
     /// whole timeout.
+    #[cold]
     fn has_stalled(&mut self, node: NodeId, progress: u64) -> bool {
         let stall = self.0.entry(node).or_insert((progress, 0));
         if stall.0 != progress {
@@ -102,7 +139,7 @@ impl Stalls {
 
 impl Nic {
     /// Sends the next packet or burst of a queue's message, or sets the message aside.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_packet(
         &mut self,
         host: &mut impl Host,
@@ -111,8 +148,9 @@ impl Nic {
     ) -> Sending {
         let Some(message) = &transmission.message else { return Sending::Idle };
         let mut connection = None;
-        if !message.next.restricted {
-            let Some(found) = self.connection_for(&message.next) else { return Sending::Waiting };
+        let request = &message.next.request;
+        if !request.restricted {
+            let Some(found) = self.connection_for(request) else { return Sending::Waiting };
             if self.is_held_up(found) {
                 self.set_aside(found, transmission);
                 return Sending::Sent;
@@ -122,7 +160,7 @@ impl Nic {
         self.send_on(host, cable, transmission, connection)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_on(
         &mut self,
         host: &mut impl Host,
@@ -131,27 +169,25 @@ impl Nic {
         connection: Option<ConnectionSlot>,
     ) -> Sending {
         let Some(message) = &mut transmission.message else { return Sending::Idle };
-        if self.blocks.tracking.is_cancelled(message.slot) {
+        let (slot, source) = (message.next.message, message.next.source);
+        if self.blocks.tracking.is_cancelled(slot) {
             self.abandon(transmission);
             return Sending::Sent;
         }
         let Some(tag) = self.blocks.tracking.next_tag() else { return Sending::Waiting };
-        let (slot, offset) = (message.slot, message.next.message_offset);
-        let source = message.source.map(|source| source.offset(offset));
-        let sink = message.sink.map(|sink| sink.offset(offset));
-        let mut packet = Packet { request: message.next, message: slot, connection, source, sink };
-        let (request, inline) = (&mut packet.request, transmission.inline.as_slice());
+        let bytes = message.cut(cable.burst_packets());
+        message.next.connection = connection;
+        let (request, inline) = (&mut message.next.request, transmission.inline.as_slice());
         let node = request.destination.address.node();
         if let Some(connection) = connection {
             let Some(place) = self.next_place(connection) else { return Sending::Waiting };
             request.sequence = place.with_wants_result_stored(!cable.is_lossless(node));
         }
         request.tag = tag;
-        cut_packets(request, cable.burst_packets());
         let read_bytes = match (source, request.kind) {
             (None, _) => 0,
-            (_, RequestKind::Put) => request.covered_bytes(),
-            _ => request.covered_bytes().min(MAX_OPERAND_BYTES),
+            (_, RequestKind::Put) => bytes as usize,
+            _ => MAX_OPERAND_BYTES.min(bytes as usize),
         };
         request.payload_bytes = (read_bytes + inline.len()) as u16;
         let keeps_all = source.is_some() && self.blocks.tracking.frees_source_early(slot);
@@ -172,8 +208,6 @@ impl Nic {
                 Err(Fault::Failed(code)) => fault = Some(code),
             }
         }
-        let is_last = request.covered_bytes() == message.next.remaining_bytes() || fault.is_some();
-        message.next.message_offset += request.covered_bytes() as u32;
         let by_order = if request.restricted {
             telemetry::UNORDERED_REQUESTS
         } else {
@@ -181,26 +215,28 @@ impl Nic {
         };
         self.count_packets(telemetry::PACKETS_SENT, request.packets);
         self.count_packets(by_order, request.packets);
+        let tracked = self.blocks.tracking.track(&message.next);
         if fault.is_some() {
-            (packet.request, packet.source) = (packet.request.without_source(), None);
+            (tracked.request, tracked.source) = (tracked.request.without_source(), None);
         } else if keeps_all {
-            packet.source = None;
+            tracked.source = None;
         } else if !inline.is_empty() {
             self.blocks.tracking.keep(tag, inline);
         }
-        self.blocks.tracking.track(&packet);
         if let Some(sweeps) = stranded_sweeps {
             self.blocks.tracking.note_stranded(tag, sweeps);
         }
-        if is_last {
+        if bytes == message.unsent_bytes || fault.is_some() {
             transmission.message = None;
             self.finish_sending(slot, fault);
+        } else {
+            message.advance(bytes);
         }
         Sending::Sent
     }
 
     /// Offers a request to the cable. Also gives the reason if its source could not be read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn depart(
         &mut self,
         host: &mut impl Host,
@@ -214,8 +250,11 @@ impl Nic {
         if self.is_cut_off_from(node) {
             return (Departure::Unroutable, None);
         }
-        let departure = cable.send(node, request, |payload| {
-            match self.fill_payload(host, source, inline, payload) {
+        let departure = cable.send(
+            node,
+            request,
+            #[inline(always)]
+            |payload| match self.fill_payload(host, source, inline, payload) {
                 Ok(()) => {
                     if keeps_payload {
                         self.blocks.tracking.keep_all(request.tag, payload);
@@ -227,8 +266,8 @@ impl Nic {
                     fault = Some(code);
                     Filling::Failed
                 }
-            }
-        });
+            },
+        );
         (departure, fault)
     }
 
@@ -246,7 +285,7 @@ impl Nic {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill_payload(
         &mut self,
         host: &mut impl Host,
@@ -274,26 +313,7 @@ impl Nic {
 
     pub(crate) fn end_unsent(&mut self, transmission: &mut Transmission, code: ReturnCode) {
         if let Some(message) = transmission.message.take() {
-            self.finish_sending(message.slot, Some(code));
+            self.finish_sending(message.next.message, Some(code));
         }
     }
-}
-
-/// Turns the header of what is left of a message into that of its next packet or burst. A
-/// restricted packet is a message of its own.
-#[inline]
-fn cut_packets(request: &mut Request, burst_packets: u8) {
-    request.flush &= request.kind.writes();
-    if request.restricted {
-        request.sequence = Sequence::NONE;
-        request.remote_offset += u64::from(request.message_offset);
-        (request.message_bytes, request.message_offset) = (request.covered_bytes() as u32, 0);
-        (request.initiator, request.match_bits, request.header_data) = (MatchId::default(), 0, 0);
-        return;
-    }
-    if matches!(request.kind, RequestKind::Put | RequestKind::Get) {
-        let packets = request.remaining_bytes().div_ceil(PACKET_PAYLOAD_BYTES);
-        request.packets = packets.clamp(1, burst_packets.into()) as u8;
-    }
-    request.flush &= request.is_last();
 }

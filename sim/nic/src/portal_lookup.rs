@@ -18,6 +18,8 @@ pub(crate) struct PortalLookup {
     valid_endpoints: ValidSet,
     /// The hardware searches all entries at once. The model remembers the answers instead.
     memo: FxHashMap<(VirtualNetworkId, u16, u8), PortalId>,
+    /// The answer last given.
+    recent: Option<((VirtualNetworkId, Destination), PortalId)>,
 }
 
 #[derive(Debug, Default)]
@@ -39,8 +41,22 @@ impl ValidSet {
 }
 
 impl Nic {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find_portal(
+        &mut self,
+        network: VirtualNetworkId,
+        destination: Destination,
+    ) -> Result<PortalId, ReturnCode> {
+        let portal = match self.blocks.lookup.recent {
+            Some((key, portal)) if key == (network, destination) => portal,
+            _ => self.look_up_portal(network, destination)?,
+        };
+        self.count(telemetry::LOOKUPS);
+        Ok(portal)
+    }
+
+    #[inline(never)]
+    fn look_up_portal(
         &mut self,
         network: VirtualNetworkId,
         destination: Destination,
@@ -63,7 +79,7 @@ impl Nic {
                 portal
             }
         };
-        self.count(telemetry::LOOKUPS);
+        self.blocks.lookup.recent = Some(((network, destination), found));
         Ok(found)
     }
 
@@ -110,6 +126,7 @@ impl Nic {
 
     pub(crate) fn forget_lookups(&mut self, _: Location, _: u64) {
         self.blocks.lookup.memo.clear();
+        self.blocks.lookup.recent = None;
     }
 
     pub(crate) fn validate_network(&mut self, at: Location, value: u64) {

@@ -35,9 +35,9 @@ impl Readiness {
 
 impl Nic {
     /// Asking counts as using the RAM, so any that is unwritten raises its block's error flag.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn readiness(&mut self) -> Readiness {
-        self.readiness.unwrap_or_else(|| self.assess())
+        if let Some(readiness) = self.readiness { readiness } else { self.assess() }
     }
 
     #[cold]

@@ -66,14 +66,14 @@ impl RegisterFile {
     }
 
     /// Reads an entry as the hardware does.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get<L: Layout>(&self, register: Register<L>) -> L {
         let (table, first) = (&self.tables[register.index().get()], register.words_before());
         table.words.get(first..first + L::INFO.words).map_or(L::ZERO, L::from_words)
     }
 
     /// Writes an entry as the hardware does, whatever its access types.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set<L: Layout>(&mut self, register: Register<L>, value: L) {
         let (table, first) = (&mut self.tables[register.index().get()], register.words_before());
         match table.words.get_mut(first..first + L::INFO.words) {
@@ -82,7 +82,7 @@ impl RegisterFile {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn update<L: Layout>(&mut self, register: Register<L>, change: impl FnOnce(L) -> L) {
         self.set(register, change(self.get(register)));
     }
@@ -99,7 +99,7 @@ impl RegisterFile {
         table.set(table.position(at), value);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, register: CatalogIndex, word: usize, amount: u64) {
         let table = &mut self.tables[register.get()];
         match table.words.get_mut(word) {
@@ -206,12 +206,12 @@ impl Table {
         at.entry * self.words_per_entry + at.word
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, position: usize) -> u64 {
         self.words.get(position).copied().unwrap_or(0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, position: usize, value: u64) {
         match self.words.get_mut(position) {
             Some(word) => *word = value,

@@ -9,13 +9,13 @@ use crate::Nic;
 use crate::registers::Location;
 
 impl Nic {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&mut self, counter: Counter) {
         self.count_packets(counter, 1);
     }
 
     /// A burst counts as all its packets.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count_packets(&mut self, counter: Counter, packets: u8) {
         self.registers.add(counter.register, counter.word, packets.into());
     }

@@ -36,8 +36,34 @@ pub(crate) struct Extent {
 }
 
 impl Nic {
-    #[inline]
+    /// Only what needs no walk, no request and no fault is inlined.
+    #[inline(always)]
     pub(crate) fn translate(
+        &mut self,
+        host: &mut impl Host,
+        context: ContextId,
+        address: NicAddress,
+        direction: Direction,
+    ) -> Result<Extent, Fault> {
+        let entry = self.registers.get(unit::CONTEXTS.at(context));
+        if let Some(offset) = offset_in_window(&entry, address).filter(|_| entry.context_en()) {
+            if entry.ta_mode() == TranslationMode::PASSTHROUGH {
+                let bytes = (entry.mem_size() << PAGE_SHIFT) - offset;
+                return Ok(Extent { start: BusAddress(address.0), bytes, is_translated: false });
+            }
+            if entry.ta_mode() == TranslationMode::NTA
+                && let Some(page) =
+                    self.blocks.translation.cache.find(context, address, page_shifts(&entry).0)
+                && page.allows(direction)
+            {
+                return Ok(page.extent_from(address));
+            }
+        }
+        self.translate_slowly(host, context, address, direction)
+    }
+
+    #[inline(never)]
+    fn translate_slowly(
         &mut self,
         host: &mut impl Host,
         context: ContextId,
@@ -48,15 +74,10 @@ impl Nic {
         if !entry.context_en() {
             return Err(self.translation_fault(ReturnCode::INVALID_AC));
         }
-        let offset = address.0.wrapping_sub(entry.mem_base() << WINDOW_BASE_SHIFT);
-        if offset >> PAGE_SHIFT >= entry.mem_size() {
+        let Some(offset) = offset_in_window(&entry, address) else {
             return Err(self.translation_fault(ReturnCode::ADDR_OUT_OF_RANGE));
-        }
+        };
         match entry.ta_mode() {
-            TranslationMode::PASSTHROUGH => {
-                let bytes = (entry.mem_size() << PAGE_SHIFT) - offset;
-                return Ok(Extent { start: BusAddress(address.0), bytes, is_translated: false });
-            }
             TranslationMode::NTA => {}
             TranslationMode::ATS => {
                 return self.translate_by_ats(host, context, address, direction);
@@ -76,9 +97,7 @@ impl Nic {
         if !page.allows(direction) {
             return Err(self.translation_fault(ReturnCode::PAGE_PERM_ERROR));
         }
-        let within = address.0 & ((1 << page.shift) - 1);
-        let (start, bytes) = (page.bus_address.offset(within), (1 << page.shift) - within);
-        Ok(Extent { start, bytes, is_translated: false })
+        Ok(page.extent_from(address))
     }
 
     /// Gives `None` if an entry is absent.
@@ -262,6 +281,22 @@ impl Nic {
                 .with_inbound_wait_idle(no_inbound_wait)
         });
     }
+}
+
+impl Page {
+    /// The rest of the page, from `address` in it.
+    #[inline(always)]
+    fn extent_from(&self, address: NicAddress) -> Extent {
+        let within = address.0 & ((1 << self.shift) - 1);
+        let (start, bytes) = (self.bus_address.offset(within), (1 << self.shift) - within);
+        Extent { start, bytes, is_translated: false }
+    }
+}
+
+#[inline(always)]
+fn offset_in_window(context: &AddressContext, address: NicAddress) -> Option<u64> {
+    let offset = address.0.wrapping_sub(context.mem_base() << WINDOW_BASE_SHIFT);
+    (offset >> PAGE_SHIFT < context.mem_size()).then_some(offset)
 }
 
 /// The sizes, as shifts, of a base page and of what one root entry covers.

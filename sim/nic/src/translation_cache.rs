@@ -40,7 +40,7 @@ pub(crate) struct TranslationCache {
 
 impl TranslationCache {
     /// The page of 2^`shift` bytes that holds `address`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, context: ContextId, address: NicAddress, shift: u8) -> Option<Page> {
         let number = address.0 >> shift;
         let page = (*self.lines.get(line_of(context, number, shift))?)?;

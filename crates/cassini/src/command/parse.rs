@@ -114,11 +114,24 @@ impl<'ring> Command<'ring> {
         CommandHeader::from_words(&[first_word]).cmd_size()
     }
 
+    /// The command at the start of `words`, if [`Self::parse`] would make a [`Self::Dma`] of it.
+    #[inline(always)]
+    pub fn as_dma(words: &[u64]) -> Option<DmaCommand> {
+        let header = CommandHeader::from_words(words);
+        let words = words.get(..header.cmd_size().bytes() / 8)?;
+        match (header.cmd_type(), DmaOpcode(header.opcode())) {
+            (CommandType::DMA, DmaOpcode::PUT | DmaOpcode::GET | DmaOpcode::RENDEZVOUS_PUT) => {
+                words.get(..DmaCommand::INFO.words).map(DmaCommand::from_words)
+            }
+            _ => None,
+        }
+    }
+
     /// Parses the command at the start of `words`.
     ///
     /// # Errors
     /// If they hold no command.
-    #[inline]
+    #[inline(always)]
     pub fn parse(words: &'ring [u64]) -> Result<Self, CommandError> {
         let header = CommandHeader::from_words(words);
         let needed = header.cmd_size().bytes();
@@ -192,7 +205,7 @@ impl From<TriggeredDma> for Command<'_> {
 /// `Ok(None)` stands for an unknown opcode.
 type Parsed<T> = Result<Option<T>, CommandError>;
 
-#[inline]
+#[inline(always)]
 fn parse_dma(opcode: DmaOpcode, words: &[u64]) -> Parsed<TriggeredDma> {
     Ok(Some(match opcode {
         DmaOpcode::PUT | DmaOpcode::GET | DmaOpcode::RENDEZVOUS_PUT => {
@@ -204,7 +217,7 @@ fn parse_dma(opcode: DmaOpcode, words: &[u64]) -> Parsed<TriggeredDma> {
     }))
 }
 
-#[inline]
+#[inline(always)]
 fn fit<L: Layout>(words: &[u64]) -> Result<L, CommandError> {
     words
         .get(..L::INFO.words)

@@ -26,7 +26,7 @@ pub struct QueueRegisters {
 
 impl QueueRegisters {
     /// The registers of `queue`.
-    #[inline]
+    #[inline(always)]
     pub fn of(queue: CommandQueueId) -> Self {
         match queue {
             CommandQueueId::Transmit(id) => Self {

@@ -4,14 +4,14 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use huygens_bus::{Memory, PAGE_BYTES};
+use huygens_bus::{PAGE_BYTES, Words};
 
 pub(super) const BELL_BYTES: NonZeroUsize = NonZeroUsize::new(PAGE_BYTES).unwrap();
 
 /// A page that a NIC shares with all its peers. It holds only hints: a peer that scribbles on it
 /// can delay packets until the next sweep, and no more.
 #[derive(Debug)]
-pub(super) struct Bell(pub(super) Memory);
+pub(super) struct Bell(pub(super) Words);
 
 impl Bell {
     /// The bit that stands for a link. Links share bits once there are more than 64.
@@ -39,10 +39,10 @@ impl Bell {
 
     #[inline]
     fn rung(&self) -> &AtomicU64 {
-        &self.0.words()[0]
+        &self.0[0]
     }
 
     fn asleep(&self) -> &AtomicU64 {
-        &self.0.words()[1]
+        &self.0[1]
     }
 }

@@ -15,6 +15,8 @@ use crate::{Departure, Filling, Receiver, Reception, Request, Response};
 
 /// The most packets taken from one link before the others get a turn.
 const BATCH: u64 = 32;
+/// How many slots ahead a line is asked for, so that it has crossed between cores when needed.
+const LOOKAHEAD: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Expected {
@@ -54,7 +56,7 @@ impl Link {
         peer: NodeId,
     ) -> io::Result<Self> {
         let file = sealed_file(LINK_BYTES)?;
-        let rings = Rings(Memory::shared(&file, LINK_BYTES).map_err(io::Error::other)?);
+        let rings = Rings(Memory::shared(&file, LINK_BYTES).map_err(io::Error::other)?.into());
         connection.send_hello(own_node, file.as_fd(), own_bell)?;
         Ok(Self {
             reads: Direction::Responses,
@@ -87,12 +89,12 @@ impl Link {
                 None => break,
                 Some(Message::Wake) => {}
                 Some(Message::Hello { node, rings, bell }) if self.established.is_none() => {
-                    self.established = Some((node, Rings(map_sealed(&rings, LINK_BYTES)?)));
-                    self.peer_bell = Some(Bell(map_sealed(&bell, BELL_BYTES)?));
+                    self.established = Some((node, Rings(map_sealed(&rings, LINK_BYTES)?.into())));
+                    self.peer_bell = Some(Bell(map_sealed(&bell, BELL_BYTES)?.into()));
                     self.connection.send_welcome(own_bell)?;
                 }
                 Some(Message::Welcome { bell }) if self.reads == Direction::Responses => {
-                    self.peer_bell = Some(Bell(map_sealed(&bell, BELL_BYTES)?));
+                    self.peer_bell = Some(Bell(map_sealed(&bell, BELL_BYTES)?.into()));
                 }
                 Some(_) => return Err(io::ErrorKind::InvalidData.into()),
             }
@@ -100,7 +102,7 @@ impl Link {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(
         &mut self,
         request: &Request,
@@ -114,11 +116,12 @@ impl Link {
         };
         let payload =
             rings.payload(Direction::Requests, sent, is_burst, request.payload_bytes.into());
-        match payload.map_or(Filling::Failed, fill) {
+        match if let Ok(payload) = payload { fill(payload) } else { Filling::Failed } {
             Filling::Done => rings.publish_request(&sent, request),
-            Filling::Failed => rings.publish_request(&sent, &request.without_source()),
+            Filling::Failed => publish_without_source(rings, &sent, request),
             Filling::Later => return Departure::Withheld,
         }
+        rings.claim_ahead(Direction::Requests, sent.packets + LOOKAHEAD);
         self.sent.note_sequence(request.sequence);
         let reply_bytes = request.reply_bytes() as u16;
         self.expected[(sent.packets % SLOTS) as usize] = Expected { is_burst, reply_bytes };
@@ -127,32 +130,51 @@ impl Link {
         Departure::Sent
     }
 
-    /// Delivers a batch of packets, and says whether there were any. It is kept out of line, so
-    /// that a poll that finds [nothing](Self::has_packet) stays short.
-    #[inline(never)]
+    /// Delivers a batch of packets, and says whether there were any.
+    #[inline(always)]
     pub(super) fn receive(&mut self, receiver: &mut impl Receiver) -> Result<bool, Garbage> {
-        let Some((peer, rings)) = &self.established else { return Ok(false) };
         let start = self.received.packets;
-        while self.received.packets < start + BATCH {
-            let taken = match self.reads {
-                Direction::Requests => answer(*peer, rings, &mut self.received, receiver)?,
-                Direction::Responses if self.received.packets == self.sent.packets => None,
-                Direction::Responses => {
-                    let expected = self.expected[(self.received.packets % SLOTS) as usize];
-                    collect(*peer, rings, self.received, expected, receiver)?
-                }
-            };
-            let Some(is_burst) = taken else { break };
+        match self.reads {
+            Direction::Requests => self.answer_requests(receiver)?,
+            Direction::Responses => self.collect_responses(receiver)?,
+        }
+        self.was_used |= self.received.packets != start;
+        Ok(self.received.packets != start)
+    }
+
+    /// This and the next are kept out of line, so that a poll that finds
+    /// [nothing](Self::has_packet) stays short.
+    #[inline(never)]
+    fn answer_requests(&mut self, receiver: &mut impl Receiver) -> Result<(), Garbage> {
+        let Some((peer, rings)) = &self.established else { return Ok(()) };
+        let start = self.received.packets;
+        while self.received.packets < start + BATCH
+            && let Some(is_burst) = answer(*peer, rings, &mut self.received, receiver)?
+        {
+            rings.claim_ahead(Direction::Responses, self.received.packets + LOOKAHEAD);
             self.received.advance(is_burst);
         }
-        if self.received.packets == start {
-            return Ok(false);
-        }
-        self.was_used = true;
-        if self.reads == Direction::Requests {
+        if self.received.packets != start {
             self.notify_peer();
         }
-        Ok(true)
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn collect_responses(&mut self, receiver: &mut impl Receiver) -> Result<(), Garbage> {
+        let Some((peer, rings)) = &self.established else { return Ok(()) };
+        let end = self.sent.packets.min(self.received.packets + BATCH);
+        while self.received.packets < end {
+            if self.received.packets + LOOKAHEAD < self.sent.packets {
+                rings.fetch_ahead(Direction::Responses, self.received.packets + LOOKAHEAD);
+            }
+            let expected = self.expected[(self.received.packets % SLOTS) as usize];
+            let Some(is_burst) = collect(*peer, rings, self.received, expected, receiver)? else {
+                break;
+            };
+            self.received.advance(is_burst);
+        }
+        Ok(())
     }
 
     /// Tells a peer that is not polling this link that there is something on it.
@@ -194,23 +216,26 @@ impl Link {
 
     #[cfg(test)]
     pub(super) fn memory(&self) -> &Memory {
-        &self.established.as_ref().unwrap().1.0
+        self.established.as_ref().unwrap().1.0.memory()
     }
 
     /// Whether `receive` would find something, garbage included.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_packet(&self) -> bool {
         let is_expected =
             self.reads == Direction::Requests || self.received.packets < self.sent.packets;
-        let rings = self.established.as_ref().filter(|_| is_expected);
-        rings.is_some_and(|(_, rings)| {
-            rings.peek::<1>(self.reads, self.received.packets) != Ok(None)
-        })
+        let Some((_, rings)) = &self.established else { return false };
+        is_expected && rings.peek::<1>(self.reads, self.received.packets) != Ok(None)
     }
 }
 
+#[cold]
+fn publish_without_source(rings: &Rings, position: &Position, request: &Request) {
+    rings.publish_request(position, &request.without_source());
+}
+
 /// Answers the request at `position`, if there is one and it is taken. Says whether it was a burst.
-#[inline]
+#[inline(always)]
 fn answer(
     peer: NodeId,
     rings: &Rings,
@@ -218,6 +243,10 @@ fn answer(
     receiver: &mut impl Receiver,
 ) -> Result<Option<bool>, Garbage> {
     let Some(request) = rings.peek_request(next)? else { return Ok(None) };
+    // Its sender has others under way, and so is likely to have sent more.
+    if !request.sequence.is_oldest() {
+        rings.fetch_ahead(Direction::Requests, next.packets + LOOKAHEAD);
+    }
     let (position, is_burst) = (*next, request.packets > 1);
     let payload =
         rings.payload(Direction::Requests, position, is_burst, request.payload_bytes.into())?;
@@ -235,7 +264,7 @@ fn answer(
 }
 
 /// Like [`answer`], for the response at `position`.
-#[inline]
+#[inline(always)]
 fn collect(
     peer: NodeId,
     rings: &Rings,

@@ -47,6 +47,8 @@ pub struct SharedMemoryCable {
     links_made: u64,
     /// The link that carries requests to each node.
     routes: FxHashMap<NodeId, usize>,
+    /// The route last looked up.
+    recent_route: Option<(NodeId, usize)>,
     hot: Vec<usize>,
     /// The link last sent on, if its peer has yet to be told.
     unannounced: Option<usize>,
@@ -100,11 +102,12 @@ impl SharedMemoryCable {
             node,
             listener,
             sockets,
-            bell: Bell(Memory::shared(&bell_file, BELL_BYTES)?),
+            bell: Bell(Memory::shared(&bell_file, BELL_BYTES)?.into()),
             bell_file,
             links: Slab::new(),
             links_made: 0,
             routes: FxHashMap::default(),
+            recent_route: None,
             hot: Vec::new(),
             unannounced: None,
         })
@@ -210,6 +213,24 @@ impl SharedMemoryCable {
             let _ = self.sockets.delete(descriptor);
         }
         self.routes.retain(|_, route| *route != index);
+        self.recent_route = None;
+    }
+
+    #[inline(never)]
+    fn route_to(&mut self, node: NodeId) -> Result<usize, Departure> {
+        let index = self.routes.get(&node).copied().map_or_else(|| self.open_link(node), Ok)?;
+        self.recent_route = Some((node, index));
+        Ok(index)
+    }
+
+    #[cold]
+    fn remove_hot(&mut self, position: usize, holds_garbage: bool) {
+        if holds_garbage {
+            tracing::warn!("dropping a link whose ring holds garbage");
+        }
+        let index = self.hot.swap_remove(position);
+        self.start_closing(index);
+        self.links.remove(index);
     }
 
     #[cold]
@@ -231,7 +252,7 @@ impl SharedMemoryCable {
         Ok(index)
     }
 
-    #[inline]
+    #[inline(always)]
     fn heat(&mut self, index: usize) {
         let link = &mut self.links[index];
         if !link.is_hot {
@@ -250,7 +271,7 @@ impl SharedMemoryCable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer_bell(&mut self) {
         let rung = self.bell.take();
         if rung != 0 {
@@ -279,16 +300,19 @@ impl Cable for SharedMemoryCable {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         node: NodeId,
         request: &Request,
         fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure {
-        let index = match self.routes.get(&node).copied().map_or_else(|| self.open_link(node), Ok) {
-            Ok(index) => index,
-            Err(departure) => return departure,
+        let index = match self.recent_route {
+            Some((recent, index)) if recent == node => index,
+            _ => match self.route_to(node) {
+                Ok(index) => index,
+                Err(departure) => return departure,
+            },
         };
         self.heat(index);
         let departure = self.links[index].send(request, fill);
@@ -306,7 +330,7 @@ impl Cable for SharedMemoryCable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, receiver: &mut impl Receiver) -> bool {
         self.answer_bell();
         let mut took_any = false;
@@ -316,12 +340,7 @@ impl Cable for SharedMemoryCable {
             let outcome = if link.has_packet() { link.receive(receiver) } else { Ok(false) };
             took_any |= outcome == Ok(true);
             if outcome.is_err() || link.is_closing && !link.has_packet() {
-                if outcome.is_err() {
-                    tracing::warn!("dropping a link whose ring holds garbage");
-                }
-                self.start_closing(index);
-                self.links.remove(index);
-                self.hot.swap_remove(position);
+                self.remove_hot(position, outcome.is_err());
             } else {
                 position += 1;
             }

@@ -14,7 +14,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use huygens_bus::{Memory, PAGE_BYTES, VolatileSlice};
+use huygens_bus::{PAGE_BYTES, VolatileSlice, Words, cpu_cache};
 use huygens_cassini::PACKET_PAYLOAD_BYTES;
 
 use crate::packet::{CABLE_BITS, SPARE_BITS_SHIFT};
@@ -34,6 +34,12 @@ pub(super) const LINK_BYTES: NonZeroUsize = NonZeroUsize::new(PAGE_BYTES + 2 * R
 /// The words of a request that lie at the start of its slot.
 const SHORT_REQUEST_WORDS: usize = Request::WORDS - 1;
 
+/// What the spare bits of a request say of its sequence.
+const NO_SEQUENCE: u64 = 0;
+const NEXT_SEQUENCE: u64 = 1;
+const NEXT_AND_OLDEST: u64 = 2;
+const OTHER_SEQUENCE: u64 = 3;
+
 /// The peer wrote something that no correct peer would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Garbage;
@@ -50,8 +56,8 @@ pub(super) enum Direction {
 pub(super) struct Position {
     pub(super) packets: u64,
     pub(super) bursts: u64,
-    /// That of the last request that had one.
-    sequence: Sequence,
+    /// The one that follows that of the last request that had one.
+    next_sequence: Sequence,
 }
 
 impl Position {
@@ -64,31 +70,24 @@ impl Position {
     #[inline]
     pub(super) fn note_sequence(&mut self, sequence: Sequence) {
         if !sequence.is_none() {
-            self.sequence = sequence;
+            self.next_sequence = sequence.next();
         }
-    }
-
-    /// The sequences that a request here can name by number. The next number means any other.
-    #[inline]
-    fn likely_sequences(&self) -> [Sequence; 3] {
-        let next = self.sequence.next();
-        [Sequence::NONE, next, next.with_is_oldest(true)]
     }
 }
 
 /// A link's memory, of [`LINK_BYTES`].
 #[derive(Debug)]
-pub(super) struct Rings(pub(super) Memory);
+pub(super) struct Rings(pub(super) Words);
 
 impl Rings {
     /// Non-zero while the reader of `direction` is not polling it: the bit to set in its bell.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parking_word(&self, direction: Direction) -> &AtomicU64 {
-        &self.0.words()[direction as usize * SLOT_BYTES / 8]
+        &self.0[direction as usize * SLOT_BYTES / 8]
     }
 
     /// The header of packet `number`, if it has been written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek<const WORDS: usize>(
         &self,
         direction: Direction,
@@ -108,7 +107,7 @@ impl Rings {
     }
 
     /// Writes the header of packet `number`, whose payload is in place.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish<const WORDS: usize>(
         &self,
         direction: Direction,
@@ -116,37 +115,53 @@ impl Rings {
         header: [u64; WORDS],
     ) {
         let slot = self.header::<WORDS>(direction, number);
-        for (word, value) in slot.iter().zip(header).skip(1) {
-            word.store(value, Relaxed);
+        for word in 1..WORDS {
+            slot[word].store(header[word], Relaxed);
         }
         slot[0].store(header[0] | stamp(number), Release);
     }
 
     /// The request at `position`, if it has been written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek_request(&self, position: &Position) -> Result<Option<Request>, Garbage> {
         let short = self.peek::<SHORT_REQUEST_WORDS>(Direction::Requests, position.packets)?;
-        Ok(short.map(|short| {
-            let named = (short[0] >> SPARE_BITS_SHIFT) as usize % 4;
-            let sequence = position.likely_sequences().get(named).map_or_else(
-                || self.sequence_word(position).load(Relaxed),
-                |likely| likely.into_bits(),
-            );
-            Request::decode(std::array::from_fn(|word| *short.get(word).unwrap_or(&sequence)))
-        }))
+        let Some(short) = short else { return Ok(None) };
+        let sequence = match (short[0] >> SPARE_BITS_SHIFT) % 4 {
+            NO_SEQUENCE => Sequence::NONE,
+            OTHER_SEQUENCE => Sequence::from_bits(self.sequence_word(position).load(Relaxed)),
+            named => position.next_sequence.with_is_oldest(named == NEXT_AND_OLDEST),
+        };
+        let mut words = [sequence.into_bits(); Request::WORDS];
+        words[..SHORT_REQUEST_WORDS].copy_from_slice(&short);
+        Ok(Some(Request::decode(words)))
     }
 
     /// Writes the request at `position`, whose payload is in place.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish_request(&self, position: &Position, request: &Request) {
         let [mut short @ .., sequence] = request.encode();
-        let likely = position.likely_sequences();
-        let named = likely.iter().position(|&it| it == request.sequence).unwrap_or_else(|| {
+        let named = if request.sequence.with_is_oldest(false) == position.next_sequence {
+            if request.sequence.is_oldest() { NEXT_AND_OLDEST } else { NEXT_SEQUENCE }
+        } else if request.sequence == Sequence::NONE {
+            NO_SEQUENCE
+        } else {
             self.sequence_word(position).store(sequence, Relaxed);
-            likely.len()
-        });
-        short[0] |= (named as u64) << SPARE_BITS_SHIFT;
+            OTHER_SEQUENCE
+        };
+        short[0] |= named << SPARE_BITS_SHIFT;
         self.publish(Direction::Requests, position.packets, short);
+    }
+
+    /// Starts fetching the slot of packet `number`, which this end is to read.
+    #[inline(always)]
+    pub(super) fn fetch_ahead(&self, direction: Direction, number: u64) {
+        cpu_cache::prefetch_for_reading(&self.header::<1>(direction, number)[0]);
+    }
+
+    /// Starts taking the slot of packet `number`, which this end is to write, from the other.
+    #[inline(always)]
+    pub(super) fn claim_ahead(&self, direction: Direction, number: u64) {
+        cpu_cache::prefetch_for_writing(&self.header::<1>(direction, number)[0]);
     }
 
     #[inline]
@@ -156,7 +171,7 @@ impl Rings {
     }
 
     /// Where a payload of `bytes` lies for the packet or burst at `position`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn payload(
         &self,
         direction: Direction,
@@ -177,13 +192,13 @@ impl Rings {
             ..=PACKET_PAYLOAD_BYTES => CELLS_START + index * PACKET_PAYLOAD_BYTES,
             _ => return Err(Garbage),
         };
-        self.0.bytes(ring_start(direction) + offset, bytes).ok_or(Garbage)
+        self.0.memory().bytes(ring_start(direction) + offset, bytes).ok_or(Garbage)
     }
 
-    #[inline]
+    #[inline(always)]
     fn header<const WORDS: usize>(&self, direction: Direction, number: u64) -> &[AtomicU64] {
         let first = (ring_start(direction) + (number % SLOTS) as usize * SLOT_BYTES) / 8;
-        &self.0.words()[first..first + WORDS]
+        &self.0[first..first + WORDS]
     }
 }
 

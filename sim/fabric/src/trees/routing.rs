@@ -126,7 +126,7 @@ impl<C: Cable> Cable for TreeCable<'_, C> {
         self.cable.is_lossless(node)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         node: NodeId,
@@ -145,7 +145,7 @@ impl<C: Cable> Cable for TreeCable<'_, C> {
         self.cable.finish_sending();
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, receiver: &mut impl Receiver) -> bool {
         let mut edge = Edge { trees: self.trees, nic: receiver };
         let mut worked = self.cable.receive(&mut edge);
@@ -256,7 +256,7 @@ impl<R: Receiver> Edge<'_, R> {
 }
 
 impl<R: Receiver> Receiver for Edge<'_, R> {
-    #[inline]
+    #[inline(always)]
     fn request(
         &mut self,
         request: &Request,
@@ -274,7 +274,7 @@ impl<R: Receiver> Receiver for Edge<'_, R> {
         self.nic.request(request, payload, reply)
     }
 
-    #[inline]
+    #[inline(always)]
     fn response(
         &mut self,
         node: NodeId,

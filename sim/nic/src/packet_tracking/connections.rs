@@ -76,7 +76,7 @@ impl Connection {
         self.window[word] & bit != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_sent(&mut self, now: Timestamp) {
         let (word, bit) = window_bit(self.next.number());
         self.window[word] |= bit;
@@ -84,7 +84,7 @@ impl Connection {
         (self.next, self.last_used) = (self.next.next(), now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_answered(&mut self, sequence: Sequence) {
         let (word, bit) = window_bit(sequence.number());
         self.window[word] &= !bit;
@@ -122,7 +122,7 @@ impl Nic {
     }
 
     /// The connection that carries `request`, unless all slots are busy.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn connection_for(&mut self, request: &Request) -> Option<ConnectionSlot> {
         let unmasked = (request.network, request.destination.address);
         match self.blocks.tracking.outbound.recent {
@@ -164,7 +164,7 @@ impl Nic {
     }
 
     /// The place of a connection's next packet, unless its window is full.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_place(&self, slot: ConnectionSlot) -> Option<Sequence> {
         let connection = &self.blocks.tracking.outbound[slot];
         let has_room = !connection.awaits(connection.next.number());
@@ -172,7 +172,7 @@ impl Nic {
     }
 
     /// Whether a message for this connection has to [join its backlog](Self::set_aside).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_held_up(&self, slot: ConnectionSlot) -> bool {
         let connection = &self.blocks.tracking.outbound[slot];
         connection.in_trouble > 0 || !connection.backlog.is_empty()
@@ -188,7 +188,7 @@ impl Nic {
     }
 
     /// Sends what software has asked to be resent, and then what has waited behind that.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn catch_up(&mut self, host: &mut impl Host, cable: &mut impl Cable) -> bool {
         let tracking = &self.blocks.tracking;
         let is_behind = !tracking.replays.is_empty() || !tracking.outbound.with_backlog.is_empty();

@@ -17,7 +17,6 @@ use huygens_cassini::{ConnectionSlot, NodeId, PacketSlot, PortalList, ReturnCode
 use huygens_sim_fabric::{MessageTag, PacketTag, Reception, Request, Response};
 use huygens_sim_host::Host;
 pub(crate) use recovery::SWEEPS_TO_TIME_OUT;
-use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::Nic;
@@ -40,6 +39,14 @@ struct Message {
     list: PortalList,
     /// Software has given up on one of its packets.
     is_cancelled: bool,
+}
+
+impl Message {
+    #[inline(always)]
+    fn opened(completion: Completion) -> Self {
+        let list = PortalList::PRIORITY;
+        Self { completion, holds: 1, failure: None, accepted_bytes: 0, list, is_cancelled: false }
+    }
 }
 
 /// A packet or burst, with all that it takes to send it again. A burst has one slot and one fate.
@@ -83,7 +90,9 @@ struct Slot {
 
 #[derive(Debug, Default)]
 pub(crate) struct PacketTracking {
-    messages: Slab<Message>,
+    /// Up to the highest one used. One with no holds is free.
+    messages: Vec<Message>,
+    free_messages: Vec<MessageSlot>,
     messages_opened: u16,
     /// Up to the highest one used.
     slots: Vec<Slot>,
@@ -107,7 +116,7 @@ impl PacketTracking {
     }
 
     /// The tag that the next tracked packet gets, if a slot is free.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_tag(&mut self) -> Option<PacketTag> {
         if self.free.is_empty() {
             self.add_slot()?;
@@ -131,24 +140,38 @@ impl PacketTracking {
         Some(())
     }
 
+    #[cold]
+    fn add_message_slot(&mut self, completion: Completion) -> Option<MessageSlot> {
+        let slot = PacketSlot::new(self.messages.len() as u16)?;
+        self.messages.push(Message::opened(completion));
+        Some(MessageSlot(slot.index()))
+    }
+
+    fn has_open_messages(&self) -> bool {
+        self.free_messages.len() < self.messages.len()
+    }
+
     /// Tracks a packet that has the tag from [`Self::next_tag`].
-    #[inline]
-    pub(crate) fn track(&mut self, packet: &Packet) {
+    #[inline(always)]
+    pub(crate) fn track(&mut self, packet: &Packet) -> &mut Packet {
         self.free.pop();
         self.messages[packet.message.0].holds += 1;
         if let Some(connection) = packet.connection {
             self.outbound[connection].note_sent(self.now);
         }
         let slot = &mut self.slots[packet.request.tag.slot().index()];
-        (slot.packet, slot.stage, slot.sweeps) = (Some(*packet), Stage::UnderWay, 0);
+        (slot.stage, slot.sweeps) = (Stage::UnderWay, 0);
+        slot.packet.insert(*packet)
     }
 
     /// Keeps the end of the payload of the packet that has this tag.
+    #[inline(never)]
     pub(crate) fn keep(&mut self, tag: PacketTag, bytes: &[u8]) {
         self.slots[tag.slot().index()].kept = bytes.into();
     }
 
     /// Keeps all of its payload.
+    #[inline(never)]
     pub(crate) fn keep_all(&mut self, tag: PacketTag, payload: VolatileSlice<'_>) {
         let kept = &mut self.slots[tag.slot().index()].kept;
         kept.resize(payload.len(), 0);
@@ -156,6 +179,7 @@ impl PacketTracking {
     }
 
     /// A tracked packet could not leave. It has as good as seen this many sweeps.
+    #[cold]
     pub(crate) fn note_stranded(&mut self, tag: PacketTag, sweeps: u8) {
         self.slots[tag.slot().index()].sweeps = sweeps;
         self.note_trouble(tag.slot());
@@ -185,41 +209,34 @@ impl PacketTracking {
 
 impl Nic {
     /// Starts tracking a message, unless too many are under way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open_message(
         &mut self,
         completion: Completion,
     ) -> Option<(MessageSlot, MessageTag)> {
         let tracking = &mut self.blocks.tracking;
-        if tracking.messages.len() >= PacketSlot::COUNT {
-            return None;
-        }
+        let slot =
+            tracking.free_messages.pop().or_else(|| tracking.add_message_slot(completion))?;
         tracking.messages_opened = tracking.messages_opened.wrapping_add(1);
-        let tag = MessageTag::new(tracking.messages.vacant_key(), tracking.messages_opened);
-        let message = Message {
-            completion,
-            holds: 1,
-            failure: None,
-            accepted_bytes: 0,
-            list: PortalList::PRIORITY,
-            is_cancelled: false,
-        };
-        let slot = MessageSlot(tracking.messages.insert(message));
+        let tag = MessageTag::new(slot.0, tracking.messages_opened);
+        tracking.messages[slot.0] = Message::opened(completion);
         self.note_opened(&completion);
         Some((slot, tag))
     }
 
     /// No more packets of the message will be sent, perhaps because of a local `failure`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish_sending(&mut self, slot: MessageSlot, failure: Option<ReturnCode>) {
         let message = &mut self.blocks.tracking.messages[slot.0];
         let completion = message.completion;
-        message.failure = message.failure.or(failure.map(|code| (code, false)));
+        if let Some(code) = failure {
+            message.failure.get_or_insert((code, false));
+        }
         self.report_sent(&completion, failure);
         self.drop_hold(slot);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_response(
         &mut self,
         host: &mut impl Host,
@@ -272,7 +289,7 @@ impl Nic {
     }
 
     /// Ends a packet. `code` is for software, if it has been told of the packet.
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, index: PacketSlot, code: ReturnCode) {
         let tracking = &mut self.blocks.tracking;
         let slot = &tracking.slots[index.index()];
@@ -293,14 +310,20 @@ impl Nic {
         self.drop_hold(message);
     }
 
-    #[inline]
+    #[inline(always)]
     fn drop_hold(&mut self, slot: MessageSlot) {
-        let messages = &mut self.blocks.tracking.messages;
-        messages[slot.0].holds -= 1;
-        if messages[slot.0].holds > 0 {
-            return;
+        let holds = &mut self.blocks.tracking.messages[slot.0].holds;
+        *holds -= 1;
+        if *holds == 0 {
+            self.close_message(slot);
         }
-        let Message { completion, failure, accepted_bytes, list, .. } = messages.remove(slot.0);
+    }
+
+    #[inline(never)]
+    fn close_message(&mut self, slot: MessageSlot) {
+        let Message { completion, failure, accepted_bytes, list, .. } =
+            self.blocks.tracking.messages[slot.0];
+        self.blocks.tracking.free_messages.push(slot);
         self.report_answered(&completion, Outcome { failure, accepted_bytes, list });
     }
 }

@@ -29,7 +29,7 @@ pub(crate) const SWEEPS_TO_TIME_OUT: u8 = SWEEPS_PER_TIMEOUT + 1;
 impl Nic {
     pub(crate) fn packet_deadline(&self) -> Option<Timestamp> {
         let tracking = &self.blocks.tracking;
-        (!tracking.messages.is_empty()).then_some(tracking.next_sweep)
+        tracking.has_open_messages().then_some(tracking.next_sweep)
     }
 
     pub(crate) fn age_packets(&mut self, now: Timestamp) {

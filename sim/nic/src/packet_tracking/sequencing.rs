@@ -46,7 +46,7 @@ pub(super) struct Connections {
 }
 
 impl Connections {
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, key: Key) -> Option<usize> {
         if self.slots.get(self.recent).is_none_or(|connection| connection.key != key) {
             self.recent = *self.by_key.get(&key)?;
@@ -77,7 +77,7 @@ impl Connection {
 }
 
 impl Nic {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive_request(
         &mut self,
         host: &mut impl Host,
@@ -113,7 +113,7 @@ impl Nic {
     }
 
     /// Gives the request's connection if it is to be run, and else its response.
-    #[inline]
+    #[inline(always)]
     fn check_turn(
         &mut self,
         request: &Request,
