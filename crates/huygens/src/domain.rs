@@ -150,8 +150,13 @@ impl Domain {
         Ok(self.0.host.findings.unchecked())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_process(&self) -> Result<(), Error> {
+        if self.0.host.fork_guard.is_inherited() { self.refuse_process() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn refuse_process(&self) -> Result<(), Error> {
         self.0.host.fork_guard.check().lift()
     }
 }

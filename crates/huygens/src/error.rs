@@ -91,6 +91,11 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    #[cold]
+    fn lifted(error: impl Classify) -> Self {
+        Self::at_limit(error.kind(), error.limit(), error)
+    }
+
     pub(crate) fn from_nic(kind: ErrorKind, code: ReturnCode, message: impl fmt::Display) -> Self {
         let message = format!("{message} (return code {code})");
         Self(Some(Box::new(Details { kind, message, code: Some(code), limit: None })))
@@ -148,7 +153,7 @@ pub(crate) trait Classify: fmt::Display {
 impl<T, E: Classify> Lift<T> for Result<T, E> {
     #[inline]
     fn lift(self) -> Result<T, Error> {
-        self.map_err(|error| Error::at_limit(error.kind(), error.limit(), &error))
+        self.map_err(Error::lifted)
     }
 }
 

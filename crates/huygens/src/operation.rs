@@ -42,6 +42,7 @@ pub struct Operation<'memory> {
     pub(crate) context: u64,
     pub(crate) level: Level,
     pub(crate) is_quiet: bool,
+    pub(crate) is_deferred: bool,
     pub(crate) counter: Option<&'memory Counter>,
     pub(crate) after: Option<(&'memory Counter, u64)>,
 }
@@ -101,6 +102,7 @@ impl<'memory> Operation<'memory> {
             context: 0,
             level: Level::Transmit,
             is_quiet: false,
+            is_deferred: false,
             counter: None,
             after: None,
         }
@@ -232,6 +234,13 @@ impl<'memory> Operation<'memory> {
         Self { is_quiet: true, ..self }
     }
 
+    /// Says that more operations follow at once, so that one doorbell can serve several. It may
+    /// then not start until the endpoint posts one that is not deferred, or is polled or waited on.
+    #[inline]
+    pub fn deferred(self) -> Self {
+        Self { is_deferred: true, ..self }
+    }
+
     /// Has the NIC count its end. Only a put, get, inject or atomic by itself can be counted, and
     /// not one until commit.
     pub fn counted_by(self, counter: &'memory Counter) -> Self {
@@ -276,7 +285,7 @@ impl<'memory> Operation<'memory> {
     }
 
     /// The remote bytes that it concerns, if it moves `length` of them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn span(&self, length: u64) -> Span {
         match self.work {
             Work::Flush(span) | Work::Digest(span, _) | Work::Verify(span, _) => span,
@@ -284,7 +293,7 @@ impl<'memory> Operation<'memory> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn verb(&self) -> Verb {
         match self.work {
             Work::Put(_) | Work::Inject(_) | Work::PutVectored(_) => Verb::Put,

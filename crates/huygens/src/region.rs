@@ -94,15 +94,23 @@ impl Span {
     }
 
     /// Its length, if it lies within a `which` region of `region_length` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn length_within(self, region_length: u64, which: &str) -> Result<u64, Error> {
         let Self { start, end } = self;
-        end.checked_sub(start).filter(|_| end <= region_length).ok_or_else(|| {
-            let message = format_args!(
-                "bytes {start}..{end} are not within the {which} region, which has {region_length}"
-            );
-            Error::new(ErrorKind::OutOfBounds, message)
-        })
+        if start <= end && end <= region_length {
+            Ok(end - start)
+        } else {
+            Err(self.out_of_bounds(region_length, which))
+        }
+    }
+
+    #[cold]
+    fn out_of_bounds(self, region_length: u64, which: &str) -> Error {
+        let Self { start, end } = self;
+        let message = format_args!(
+            "bytes {start}..{end} are not within the {which} region, which has {region_length}"
+        );
+        Error::new(ErrorKind::OutOfBounds, message)
     }
 }
 
@@ -280,7 +288,7 @@ impl<'region> Slice<'region> {
     }
 
     /// Its mapping, address and length, for an endpoint of `domain`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(
         self,
         domain: &Domain,

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use huygens_bus::Memory;
+use huygens_bus::{Memory, Words};
 use huygens_cassini::bar::{BarOffset, LowLatencyLaunch};
 use huygens_cassini::command::{
     Command, CommandHeader, CommandQueueStatus, FIRST_SLOT, HALF_SLOT_BYTES, MAX_SLOTS, MIN_SLOTS,
@@ -52,7 +52,7 @@ pub enum PushError {
 /// The writer's side of a command queue. Commands are pushed, and then launched together.
 #[derive(Debug)]
 pub struct CommandRing {
-    memory: Memory,
+    words: Words,
     doorbell: Doorbell,
     kind: RingKind,
     /// The size in half slots, the status area included.
@@ -86,7 +86,7 @@ impl CommandRing {
         memory.words()[0].store(status.words()[0], Relaxed);
         let halves = 2 * slots as u32;
         Ok(Self {
-            memory,
+            words: memory.into(),
             doorbell,
             kind,
             halves,
@@ -100,12 +100,12 @@ impl CommandRing {
     ///
     /// # Errors
     /// If the ring is full, or `words` is longer than that.
-    #[inline]
+    #[inline(always)]
     pub fn push_words(&mut self, words: &[u64]) -> Result<(), PushError> {
         self.push_sized(Command::size_of(words.first().copied().unwrap_or(0)), words)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_sized(&mut self, size: CommandSize, words: &[u64]) -> Result<(), PushError> {
         if words.len() * 8 > size.bytes() {
             return Err(PushError::TooLong { length: words.len() * 8, limit: size.bytes() });
@@ -121,7 +121,7 @@ impl CommandRing {
     }
 
     /// Tells the NIC of every command pushed so far.
-    #[inline]
+    #[inline(always)]
     pub fn launch(&mut self) {
         self.pad(self.write % 2);
         if self.launched != self.write {
@@ -137,7 +137,7 @@ impl CommandRing {
         if let Some(form) = self.low_latency_form() {
             let first = self.launched / 2 + form.slots_launched() - form.slots_copied();
             let target = BarOffset(self.doorbell.offset.0 + form.offset(first));
-            let source = &self.memory.words()[first as usize * SLOT_WORDS..];
+            let source = &self.words[first as usize * SLOT_WORDS..];
             let mut stores = [(target, 0); 2 * SLOT_WORDS];
             let stores = &mut stores[..form.slots_copied() as usize * SLOT_WORDS];
             for (word, store) in stores.iter_mut().enumerate() {
@@ -164,9 +164,7 @@ impl CommandRing {
             return None;
         }
         let header = |slot: u32| {
-            CommandHeader::from_words(&[
-                self.memory.words()[slot as usize * SLOT_WORDS].load(Relaxed)
-            ])
+            CommandHeader::from_words(&[self.words[slot as usize * SLOT_WORDS].load(Relaxed)])
         };
         let is_too_large = |slot| header(slot).cmd_size() == CommandSize::BYTES_256;
         let slot = self.launched / 2;
@@ -184,7 +182,7 @@ impl CommandRing {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_room(&mut self, halves: u32) -> bool {
         if self.free_halves() < halves {
             let read = 2 * u32::from(self.status().rd_ptr());
@@ -211,11 +209,18 @@ impl CommandRing {
     /// The acquire keeps our later stores from overtaking the NIC's reads of the freed slots.
     #[inline]
     fn status(&self) -> CommandQueueStatus {
-        CommandQueueStatus::from_words(&[self.memory.words()[0].load(Acquire)])
+        CommandQueueStatus::from_words(&[self.words[0].load(Acquire)])
     }
 
     #[inline]
-    fn pad(&mut self, mut halves: u32) {
+    fn pad(&mut self, halves: u32) {
+        if halves > 0 {
+            self.store_padding(halves);
+        }
+    }
+
+    #[inline(never)]
+    fn store_padding(&mut self, mut halves: u32) {
         while halves > 0 {
             // A triggered queue takes only counting-event commands, which fill whole slots.
             let (no_op, size) = if self.kind == RingKind::Triggered && self.write.is_multiple_of(2)
@@ -235,9 +240,9 @@ impl CommandRing {
     }
 
     /// The doorbell orders these stores before the NIC's reads.
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, words: &[u64], halves: u32) {
-        let slot = &self.memory.words()[self.write as usize * HALF_WORDS..][..words.len()];
+        let slot = &self.words[self.write as usize * HALF_WORDS..][..words.len()];
         for (word, &value) in slot.iter().zip(words) {
             word.store(value, Relaxed);
         }
@@ -252,7 +257,7 @@ impl CommandRing {
     /// Puts the ring in the state that a test vector starts from.
     #[cfg(test)]
     pub(super) fn resume_at(&mut self, write: u32, read_slot: u16) {
-        self.memory.words()[0].store(self.status().with_rd_ptr(read_slot).words()[0], Relaxed);
+        self.words[0].store(self.status().with_rd_ptr(read_slot).words()[0], Relaxed);
         (self.write, self.launched, self.read) = (write, write, 2 * u32::from(read_slot));
     }
 

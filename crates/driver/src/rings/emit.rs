@@ -18,7 +18,7 @@ use super::{CommandRing, PushError};
 
 impl CommandRing {
     /// A put, get or rendezvous put, as its opcode says.
-    #[inline]
+    #[inline(always)]
     pub fn push_dma(&mut self, command: DmaCommand) -> Result<(), PushError> {
         self.push_words(finish_dma(command).words())
     }
@@ -29,7 +29,7 @@ impl CommandRing {
     }
 
     /// An atomic or a fetching one, as its opcode says, with its first operand in memory.
-    #[inline]
+    #[inline(always)]
     pub fn push_dma_atomic(&mut self, command: DmaAtomicCommand) -> Result<(), PushError> {
         self.push_words(finish_dma_atomic(command).words())
     }

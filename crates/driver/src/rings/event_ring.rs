@@ -5,10 +5,11 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use huygens_bus::{Memory, PAGE_BYTES};
+use huygens_bus::{Memory, PAGE_BYTES, Words};
 use huygens_cassini::csr::event_engine::SoftwareState;
 use huygens_cassini::event::{
-    self, BLOCK_WORDS, Event, EventHeader, EventQueueStatus, FIRST_BLOCK, RESERVED_BLOCKS,
+    self, BLOCK_WORDS, Event, EventHeader, EventQueueStatus, FIRST_BLOCK, InitiatorShortEvent,
+    RESERVED_BLOCKS,
 };
 use huygens_cassini::{EventSize, EventType, Layout, ReturnCode};
 
@@ -21,7 +22,7 @@ const FIRST_WORD: usize = FIRST_BLOCK * BLOCK_WORDS;
 /// The reader's side of an event queue.
 #[derive(Debug)]
 pub struct EventRing {
-    memory: Memory,
+    words: Words,
     doorbell: Doorbell,
     /// Where the next event starts, in words.
     read: usize,
@@ -42,7 +43,7 @@ impl EventRing {
             format!("an event ring needs whole, aligned pages, not {memory:?}")
         })?;
         Ok(Self {
-            memory,
+            words: memory.into(),
             doorbell,
             read: FIRST_WORD,
             unacknowledged: 0,
@@ -52,13 +53,13 @@ impl EventRing {
 
     /// The memory that the NIC writes the events to.
     pub fn memory(&self) -> &Memory {
-        &self.memory
+        self.words.memory()
     }
 
     /// How many 64-byte blocks it holds. Any event may take a whole one.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.memory.len() / event::BLOCK_BYTES - RESERVED_BLOCKS
+        self.words.len() / BLOCK_WORDS - RESERVED_BLOCKS
     }
 
     /// How many blocks have been read, and are still taken as far as the NIC knows.
@@ -75,11 +76,39 @@ impl EventRing {
     pub fn take(&mut self) -> Result<Option<Event>, Error> {
         let Some(length) = self.skip_to_event() else { return Ok(None) };
         let mut words = [0; BLOCK_WORDS];
-        for (value, word) in words.iter_mut().zip(&self.memory.words()[self.read..][..length]) {
+        for (value, word) in words.iter_mut().zip(&self.words[self.read..][..length]) {
             *value = word.load(Relaxed);
         }
         self.consume(length);
         Ok(Event::parse(&words)?)
+    }
+
+    /// Whether the NIC has written nothing since all was taken. It costs one load.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.next_header().size == EventSize::NO_EVENT
+    }
+
+    /// Takes the next event if it is a complete, short ACK or REPLY. [`Self::take`] gives the same
+    /// more slowly.
+    #[inline(always)]
+    pub(super) fn take_short_answer(&mut self) -> Option<InitiatorShortEvent> {
+        let [first, last] = self.words.get(self.read..)?.first_chunk()?;
+        // The acquire pairs with the NIC's write of the last word, and makes the first valid.
+        let last = last.load(Acquire);
+        let event = InitiatorShortEvent::from_words(&[first.load(Relaxed), last]);
+        let is_wanted = event.event_size() == EventSize::BYTES_16
+            && matches!(event.event_type(), EventType::ACK | EventType::REPLY)
+            && event.return_code() != ReturnCode::NO_EVENT;
+        is_wanted.then(|| {
+            self.consume(InitiatorShortEvent::INFO.words);
+            event
+        })
+    }
+
+    #[inline(always)]
+    fn next_header(&self) -> EventHeader {
+        EventHeader::from_second_word(self.words[self.read + 1].load(Acquire))
     }
 
     /// Gives the whole blocks that have been read back to the NIC. The doorbell orders the
@@ -133,15 +162,15 @@ impl EventRing {
     }
 
     /// Whether the queue has overflowed since the last [`Self::take_loss`].
-    #[inline]
+    #[inline(always)]
     pub fn has_loss(&self) -> bool {
-        let status = self.memory.words()[1].load(Acquire);
+        let status = self.words[1].load(Acquire);
         EventQueueStatus::from_words(&[0, status]).unackd_dropped_event()
     }
 
     /// Whether the queue has overflowed since the last call.
     pub fn take_loss(&mut self) -> bool {
-        let word = &self.memory.words()[1];
+        let word = &self.words[1];
         let status = EventQueueStatus::from_words(&[0, word.load(Acquire)]);
         if status.unackd_dropped_event() {
             word.store(status.with_unackd_dropped_event(false).words()[1], Relaxed);
@@ -155,9 +184,8 @@ impl EventRing {
     #[inline]
     fn skip_to_event(&mut self) -> Option<usize> {
         // The bound stops a device that keeps writing padding.
-        for _ in 0..self.memory.len() {
-            let words = &self.memory.words()[self.read..];
-            let header = EventHeader::from_second_word(words[1].load(Acquire));
+        for _ in 0..self.words.len() {
+            let (header, words) = (self.next_header(), &self.words[self.read..]);
             if header.size == EventSize::NO_EVENT {
                 break;
             }
@@ -175,14 +203,15 @@ impl EventRing {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn consume(&mut self, length: usize) {
-        for word in &self.memory.words()[self.read..][..length] {
-            word.store(0, Relaxed);
+        for pair in self.words[self.read..][..length].chunks_exact(2) {
+            pair[0].store(0, Relaxed);
+            pair[1].store(0, Relaxed);
         }
         self.unacknowledged += usize::from(self.read.is_multiple_of(BLOCK_WORDS));
         self.read += length;
-        if self.read * 8 == self.memory.len() {
+        if self.read == self.words.len() {
             self.read = FIRST_WORD;
         }
     }

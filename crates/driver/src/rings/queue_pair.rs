@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use huygens_bus::Scheduler;
 use huygens_cassini::EventType;
-use huygens_cassini::event::Event;
+use huygens_cassini::event::{Event, InitiatorShortEvent};
 
 use super::{CommandRing, EventRing, PushError};
 use crate::{Device, Error};
@@ -78,7 +78,7 @@ impl QueuePair {
         self.has_room_for_events(submissions) && self.commands.has_room(2 * slots as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_room_for_events(&mut self, submissions: usize) -> bool {
         let needed = (self.outstanding + submissions) * Self::BLOCKS_PER_SUBMISSION;
         let has_room = |events: &EventRing| needed + events.unacknowledged() <= events.capacity();
@@ -97,13 +97,47 @@ impl QueuePair {
         &mut self,
         push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
     ) -> Result<(), PushError> {
+        let pushed = self.enqueue(push);
+        self.launch();
+        pushed
+    }
+
+    /// Like [`Self::submit`], but leaves the commands for a later [`Self::launch`].
+    ///
+    /// # Errors
+    /// As [`Self::submit`].
+    #[inline(always)]
+    pub fn enqueue(
+        &mut self,
+        push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>,
+    ) -> Result<(), PushError> {
         if !self.has_room_for_events(1) {
             return Err(PushError::Full);
         }
-        let pushed = push(&mut self.commands);
-        self.outstanding += usize::from(pushed.is_ok());
+        push(&mut self.commands)?;
+        self.outstanding += 1;
+        Ok(())
+    }
+
+    /// Tells the NIC of every command so far.
+    #[inline(always)]
+    pub fn launch(&mut self) {
         self.commands.launch();
-        pushed
+    }
+
+    /// Whether [`Self::take`] has nothing to say. It costs two loads.
+    #[inline(always)]
+    pub fn is_silent(&self) -> bool {
+        self.events.is_empty() && !self.events.has_loss()
+    }
+
+    /// Takes the next event if it is the usual answer to a transmit command. If not, there may be
+    /// one for [`Self::take`].
+    #[inline(always)]
+    pub fn take_short_answer(&mut self) -> Option<InitiatorShortEvent> {
+        let answer = self.events.take_short_answer()?;
+        self.outstanding = self.outstanding.saturating_sub(1);
+        Some(answer)
     }
 
     /// Takes the next event, whether or not it is an answer.

@@ -26,7 +26,7 @@ struct Plan<'scratch> {
 
 impl Endpoint {
     /// Whether the NIC alone cannot do `operation`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn needs_agent(&self, operation: &Operation<'_>) -> bool {
         match operation.work {
             Work::Chain(_) | Work::Digest(..) | Work::Verify(..) => true,

@@ -105,20 +105,37 @@ pub(super) struct Summary {
 
 impl Endpoint {
     /// The next completion that the NIC has reported. Quiet successes are passed over.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_from_nic(&mut self) -> Result<Option<Completion>, Error> {
-        if self.layer.is_idle() { self.take_plain() } else { self.take_through_layer() }
+        if self.queues.is_silent() && !self.has_open_chains() {
+            Ok(None)
+        } else if self.layer.is_idle() {
+            self.take_plain()
+        } else {
+            self.take_through_layer()
+        }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn take_plain(&mut self) -> Result<Option<Completion>, Error> {
+        if !self.is_armed
+            && let Some(answer) = self.queues.take_short_answer()
+            && let taken @ (Ok(Some(_)) | Err(_)) = self.complete(answer)
+        {
+            return taken;
+        }
+        self.take_any()
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self) -> Result<Option<Completion>, Error> {
         while let Some(event) = self.queues.take().lift()? {
             if self.is_armed {
                 self.disarm();
             }
             let completion = match event.initiator() {
                 Some(sent) if sent.event_type() == EventType::SEND => self.complete_early(&sent),
-                Some(answer) => self.complete(&answer)?,
+                Some(answer) => self.complete(answer)?,
                 None => None,
             };
             if completion.is_some() {
@@ -145,17 +162,12 @@ impl Endpoint {
         })
     }
 
-    #[inline]
-    fn complete(&mut self, answer: &InitiatorShortEvent) -> Result<Option<Completion>, Error> {
+    #[inline(always)]
+    fn complete(&mut self, answer: InitiatorShortEvent) -> Result<Option<Completion>, Error> {
         let (id, code) = (OperationId(answer.user_ptr()), answer.return_code());
         let slot = self.slots.get_mut(usize::from(id.slot()));
         let Some(pending) = slot.and_then(|slot| slot.take_if(|pending| pending.id == id)) else {
-            return self.answer_chain(id.0, code).map(|()| None).ok_or_else(|| {
-                Error::new(
-                    ErrorKind::Device,
-                    format_args!("the NIC answered an operation that is not under way: {answer:?}"),
-                )
-            });
+            return self.complete_step(answer).map(|()| None);
         };
         self.free_slots.push(id.slot());
         self.bytes_in_flight -= pending.summary.length;
@@ -168,7 +180,7 @@ impl Endpoint {
             pending.fetches.filter(|_| is_success).map_or(Returned::Nothing, |fetched_type| {
                 let mut value = [0; 16];
                 if let Some(bytes) = self.bounce_bytes(id.slot(), FETCHED_OFFSET, value.len()) {
-                    bytes.copy_to(&mut value);
+                    bytes.copy_to_volatile_slice(value.as_mut_slice().into());
                 }
                 Returned::Fetched(fetched_type, value)
             });
@@ -179,6 +191,16 @@ impl Endpoint {
             self.unsynced.note_failure(error);
         }
         Ok(Some(Completion { id, context: pending.context, result, returned }))
+    }
+
+    /// An answer that is no operation's must be for part of a chain.
+    #[inline(never)]
+    fn complete_step(&mut self, answer: InitiatorShortEvent) -> Result<(), Error> {
+        self.answer_chain(answer.user_ptr(), answer.return_code()).ok_or_else(|| {
+            let message =
+                format_args!("the NIC answered an operation that is not under way: {answer:?}");
+            Error::new(ErrorKind::Device, message)
+        })
     }
 }
 

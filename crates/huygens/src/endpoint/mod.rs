@@ -92,6 +92,8 @@ pub struct Endpoint {
     unsynced: Unsynced,
     layer: Layer,
     posted: u64,
+    /// How many operations are in the ring, and wait for its doorbell.
+    deferred: u8,
     bytes_in_flight: u64,
     fetching_atomics_in_flight: usize,
     must_fence: bool,
@@ -158,6 +160,7 @@ impl Domain {
             unsynced: Unsynced::default(),
             layer: Layer::new(reporter),
             posted: 0,
+            deferred: 0,
             bytes_in_flight: 0,
             fetching_atomics_in_flight: 0,
             must_fence: false,
@@ -200,8 +203,9 @@ impl Endpoint {
     #[inline]
     pub fn poll(&mut self) -> Result<Option<Completion>, Error> {
         self.domain.check_process()?;
-        if let Some(completion) = self.take_ready()? {
-            return Ok(Some(completion));
+        let taken = self.take_ready();
+        if !matches!(taken, Ok(None)) {
+            return taken;
         }
         self.note_empty_poll()?;
         self.domain.0.host.scheduler.poll();
@@ -222,15 +226,17 @@ impl Endpoint {
         Ok(completion)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_ready(&mut self) -> Result<Option<Completion>, Error> {
-        self.ready
-            .pop_front()
-            .map_or_else(|| self.take_from_nic(), |completion| Ok(Some(completion)))
+        if self.deferred > 0 {
+            self.launch_deferred();
+        }
+        if self.ready.is_empty() { self.take_from_nic() } else { Ok(self.ready.pop_front()) }
     }
 
     /// Moves every completion that the NIC has reported to `ready`.
     fn collect(&mut self) -> Result<(), Error> {
+        self.launch_deferred();
         while let Some(completion) = self.take_from_nic()? {
             self.ready.push_back(completion);
         }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use huygens_bus::VolatileSlice;
+use huygens_bus::{VolatileSlice, cpu_cache};
 use huygens_cassini::command::{DmaAtomicCommand, DmaCommand};
 use huygens_cassini::{DmaOpcode, Layout, NicAddress};
 use huygens_objects::Mapping;
@@ -16,6 +16,9 @@ use crate::atomic::RawAtomic;
 use crate::operation::{Verb, Work};
 use crate::region::Span;
 use crate::{Access, Error, ErrorKind, Level, Operation, RemoteRegion};
+
+/// Enough to make a doorbell cheap, and few enough that the target is kept busy meanwhile.
+const MOST_DEFERRED: u8 = 16;
 
 /// The local side of an operation.
 struct Local<'memory> {
@@ -49,22 +52,28 @@ impl Endpoint {
     #[inline]
     pub fn post(&mut self, operation: Operation<'_>) -> Result<OperationId, Error> {
         self.domain.check_process()?;
-        let is_full = |endpoint: &Self| {
-            endpoint.free_slots.len() <= endpoint.ready.len() || endpoint.is_fenced_off()
-        };
-        if is_full(self) {
-            // Quiet operations free their slots with no help from the caller.
-            self.domain.0.host.scheduler.poll();
-            self.collect()?;
-            if is_full(self) {
-                return Err(Error::QUEUE_FULL);
-            }
+        if self.is_full() {
+            self.make_room()?;
         }
         self.submit(&operation)
     }
 
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.free_slots.len() <= self.ready.len() || self.is_fenced_off()
+    }
+
+    /// Quiet operations free their slots with no help from the caller.
+    #[inline(never)]
+    fn make_room(&mut self) -> Result<(), Error> {
+        self.launch_deferred();
+        self.domain.0.host.scheduler.poll();
+        self.collect()?;
+        if self.is_full() { Err(Error::QUEUE_FULL) } else { Ok(()) }
+    }
+
     /// Posts if a slot is free, however many completions wait to be taken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn submit(&mut self, operation: &Operation<'_>) -> Result<OperationId, Error> {
         if self.layer.reporter.is_some() || operation.is_in_pieces() {
             return self.submit_through_layer(operation);
@@ -72,7 +81,8 @@ impl Endpoint {
         self.submit_plain(operation)
     }
 
-    #[inline]
+    #[inline(never)]
+    #[expect(clippy::match_same_arms, reason = "each is specialised")]
     pub(super) fn submit_plain(&mut self, operation: &Operation<'_>) -> Result<OperationId, Error> {
         let slot =
             *self.free_slots.last().filter(|_| !self.is_fenced_off()).ok_or(Error::QUEUE_FULL)?;
@@ -83,22 +93,48 @@ impl Endpoint {
         if operation.has_counters() {
             return self.submit_counted(operation, slot);
         }
+        // Each arm is compiled knowing its kind of work, which spares it most of the checks.
+        match operation.work {
+            Work::Put(_) => self.submit_command(operation, slot),
+            Work::Get(_) => self.submit_command(operation, slot),
+            Work::FetchAtomic(_) => self.submit_command(operation, slot),
+            _ => self.submit_command(operation, slot),
+        }
+    }
+
+    #[inline(always)]
+    fn submit_command(
+        &mut self,
+        operation: &Operation<'_>,
+        slot: u16,
+    ) -> Result<OperationId, Error> {
         let prepared = self.prepare(operation, slot)?;
-        let (id, span) = (prepared.pending.id, operation.span(prepared.pending.summary.length));
-        self.launch(prepared)?;
+        let id = prepared.pending.id;
+        let span = operation.span(prepared.pending.summary.length);
+        self.enqueue(prepared)?;
+        self.deferred += 1;
+        if !operation.is_deferred || self.deferred == MOST_DEFERRED {
+            self.launch_deferred();
+        }
         self.posted += 1;
         self.unsynced.note(operation, span);
         Ok(id)
     }
 
+    #[inline(always)]
+    pub(super) fn launch_deferred(&mut self) {
+        self.deferred = 0;
+        self.queues.launch();
+    }
+
     /// The NIC's fence does not wait for an agent's reply.
-    #[inline]
+    #[inline(always)]
     fn is_fenced_off(&self) -> bool {
         self.must_fence && self.has_open_chains()
     }
 
     /// Checks an operation of the NIC's, and readies it for `slot`, which is free.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prepare(&self, operation: &Operation<'_>, slot: u16) -> Result<Prepared, Error> {
         let verb = operation.verb();
         let local = self.stage(&operation.work, slot)?;
@@ -132,39 +168,51 @@ impl Endpoint {
     }
 
     /// Sends what was prepared for the next free slot, which it then holds.
-    #[inline]
     pub(super) fn launch(&mut self, prepared: Prepared) -> Result<(), Error> {
+        let outcome = self.enqueue(prepared);
+        self.launch_deferred();
+        outcome
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, prepared: Prepared) -> Result<(), Error> {
         let Prepared { command, atomic, pending } = prepared;
         // A flush covers only its own connection, and fetching atomics write on the other.
         let must_fence = self.must_fence
             || pending.summary.verb.flushes() && self.fetching_atomics_in_flight > 0;
-        let pushed = self.queues.submit(|ring| {
-            if must_fence {
-                ring.push_fence()?;
-            }
-            match &atomic {
-                Some(atomic) => ring.push_dma_atomic(with_atomic(&command, atomic)),
-                None => ring.push_dma(command),
-            }
-        });
-        pushed.map_err(|_| Error::QUEUE_FULL)?;
+        let pushed = self.queues.enqueue(
+            #[inline(always)]
+            |ring| {
+                if must_fence {
+                    ring.push_fence()?;
+                }
+                match &atomic {
+                    Some(atomic) => ring.push_dma_atomic(with_atomic(&command, atomic)),
+                    None => ring.push_dma(command),
+                }
+            },
+        );
+        if pushed.is_err() {
+            self.launch_deferred();
+            return Err(Error::QUEUE_FULL);
+        }
         self.must_fence = false;
         self.occupy(pending);
         Ok(())
     }
 
     /// Gives an operation that has been sent the next free slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn occupy(&mut self, pending: Pending) {
         self.bytes_in_flight += pending.summary.length;
         self.fetching_atomics_in_flight += usize::from(pending.fetches.is_some());
         self.free_slots.pop();
         let slot = usize::from(pending.id.slot());
-        self.slots[slot] = Some(pending);
+        self.slots[slot].get_or_insert(pending);
     }
 
     /// Checks the local side, and copies to the bounce buffer what belongs there.
-    #[inline]
+    #[inline(always)]
     fn stage<'memory>(&self, work: &Work<'memory>, slot: u16) -> Result<Local<'memory>, Error> {
         let bounce = |bytes: &[u8]| {
             let room = self.bounce_bytes(slot, 0, bytes.len()).ok_or_else(|| {
@@ -173,7 +221,10 @@ impl Endpoint {
                     "cannot inject {length} bytes, only {limit}; put them from a region"
                 ))
             })?;
-            room.copy_from(bytes);
+            match <[u8; 8]>::try_from(bytes) {
+                Ok(mut eight) => cpu_cache::copy(eight.as_mut_slice().into(), room),
+                Err(_) => room.copy_from(bytes),
+            }
             let address =
                 self.bounce.address().offset((usize::from(slot) * Self::MAX_INJECT_BYTES) as u64);
             Ok(Local { address, length: bytes.len() as u64, region: None })
@@ -206,7 +257,7 @@ impl Endpoint {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_connected(&self, region: &RemoteRegion) -> Result<(), Error> {
         if region.connected_by != self.domain.0.address.incarnation {
             return Err(Error::invalid(
@@ -217,7 +268,7 @@ impl Endpoint {
     }
 
     /// Refuses what the descriptor rules out. The NIC checks neither a flush's range nor its right.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_remote(&self, operation: &Operation<'_>, length: u64) -> Result<(), Error> {
         let (region, verb) = (operation.place.region, operation.verb());
         self.check_connected(region)?;
@@ -237,15 +288,12 @@ impl Endpoint {
             _ => {}
         }
         if !region.access.contains(needs) {
-            let (name, needs, gives) = (verb.name(), needs.describe(), region.access.describe());
-            let message =
-                format_args!("the {name} needs {needs}, but the remote region gives {gives}");
-            return Err(Error::new(ErrorKind::AccessDenied, message));
+            return Err(lack_of_rights(verb, needs, region.access));
         }
         operation.span(length).length_within(region.length, "remote").map(drop)
     }
 
-    #[inline]
+    #[inline(always)]
     fn command(&self, operation: &Operation<'_>, verb: Verb, local: &Local<'_>) -> DmaCommand {
         let (region, own) = (operation.place.region, &self.domain.0.address);
         let (opcode, destination) = match verb {
@@ -282,6 +330,13 @@ impl Endpoint {
             .bytes(start, length)
             .filter(|_| offset + length <= Self::MAX_INJECT_BYTES)
     }
+}
+
+#[cold]
+fn lack_of_rights(verb: Verb, needs: Access, gives: Access) -> Error {
+    let (name, needs, gives) = (verb.name(), needs.describe(), gives.describe());
+    let message = format_args!("the {name} needs {needs}, but the remote region gives {gives}");
+    Error::new(ErrorKind::AccessDenied, message)
 }
 
 #[inline]

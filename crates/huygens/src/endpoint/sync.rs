@@ -21,7 +21,7 @@ pub(super) struct Unsynced {
 
 impl Unsynced {
     /// Notes a write or a flush that the NIC carries out alone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note(&mut self, operation: &Operation<'_>, span: Span) {
         let region = operation.place.region;
         if operation.level == Level::Commit {
@@ -65,10 +65,14 @@ impl Unsynced {
 
     #[inline]
     fn note_write(&mut self, region: &RemoteRegion, span: Span) {
-        if !region.access.contains(Access::REMOTE_PERSIST) {
+        if region.access.contains(Access::REMOTE_PERSIST) {
+            self.note_unsynced(region, span);
+        } else {
             self.volatile = Some(region.node());
-            return;
         }
+    }
+
+    fn note_unsynced(&mut self, region: &RemoteRegion, span: Span) {
         match self.place_of(region) {
             Ok(place) => {
                 let known = &mut self.regions[place].1;

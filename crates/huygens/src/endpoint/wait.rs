@@ -92,6 +92,7 @@ impl Endpoint {
     /// Has someone else's `signal` raised by the next event. Returns false if there is one already.
     pub(crate) fn arm_for(&mut self, signal: &Arc<Signal>) -> Result<bool, Error> {
         self.event_queue.set_interrupt(InterruptTarget::Raise(Arc::clone(signal))).lift()?;
+        self.launch_deferred();
         self.is_armed = true;
         Ok(self.ready.is_empty() && self.queues.events().arm())
     }

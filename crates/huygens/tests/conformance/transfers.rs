@@ -1,6 +1,8 @@
 //! Put, get and flush.
 
-use huygens::Operation;
+use std::time::{Duration, Instant};
+
+use huygens::{Endpoint, Operation};
 
 use crate::rig::{Pair, assert_holds, pattern};
 
@@ -9,6 +11,7 @@ crate::cases![
     a_get_changes_exactly_its_bytes,
     a_flush_makes_earlier_puts_visible,
     writes_land_in_order_as_the_rings_wrap,
+    deferred_writes_start_with_the_next_plain_one_or_with_any_look,
 ];
 
 /// Around a word, a packet and a page, and more than a huge page.
@@ -60,5 +63,32 @@ fn writes_land_in_order_as_the_rings_wrap(pair: &Pair) {
         }
         endpoint.flush(&remote).unwrap();
         assert_eq!(window.load_u64(0).unwrap(), 8 * round + 7);
+    }
+}
+
+fn deferred_writes_start_with_the_next_plain_one_or_with_any_look(pair: &Pair) {
+    let (window, remote) = pair.window(16);
+    let plain =
+        |endpoint: &mut Endpoint| endpoint.post(Operation::inject(&[1], remote.at(8))).map(drop);
+    let starters: [&dyn Fn(&mut Endpoint) -> Result<(), huygens::Error>; 5] = [
+        &plain,
+        &|endpoint| endpoint.poll().map(drop),
+        &|endpoint| endpoint.take().map(drop),
+        &|endpoint| endpoint.wait(Duration::ZERO).map(drop),
+        &|endpoint| endpoint.prepare_to_sleep().map(drop),
+    ];
+    for (last, start) in (1_u64..).map(|round| 100 * round).zip(starters) {
+        let mut endpoint = pair.endpoint();
+        // More than one doorbell's worth, and some over.
+        for value in last - 20..=last {
+            let write = Operation::atomic_write(value, remote.at(0)).until_visible();
+            endpoint.post(write.deferred()).unwrap();
+        }
+        start(&mut endpoint).unwrap();
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while window.load_u64(0).unwrap() != last {
+            assert!(Instant::now() < deadline, "the write of {last} never started");
+            pair.initiator.progress().unwrap();
+        }
     }
 }
