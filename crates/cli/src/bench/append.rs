@@ -5,7 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use huygens::log::{LogAddress, LogReader, LogWriter};
@@ -13,6 +14,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use serde_json::json;
 
 use super::sampling::Samples;
+use super::{pin, two_cores};
 use crate::input::bad_input;
 use crate::partner::second_device;
 use crate::{Common, output};
@@ -22,6 +24,10 @@ const MAX_SIZE: usize = 1 << 20;
 const APPENDS: usize = 300;
 /// How many appends follow each other. The server has fallen asleep before the first.
 const TURN: usize = 10;
+/// Between turns, so that the server no longer polls while the local side is timed.
+const REST: Duration = Duration::from_millis(1);
+const WRITER: usize = 0;
+const SERVER: usize = 1;
 /// The local side writes where the log does: after a header, whose last word is the tail.
 const HEADER_BYTES: u64 = 4096;
 const RECORD_HEADER_BYTES: usize = 16;
@@ -55,7 +61,13 @@ pub(super) fn run(common: &Common, size: usize) -> anyhow::Result<()> {
     let (record, bytes) = (&stored[..size], 2 * HEADER_BYTES + (APPENDS * stored.len()) as u64);
     let folder = tempfile::tempdir().context("cannot make a folder for the log; set TMPDIR")?;
     let path = folder.path().join("log");
+    // As in the other measures, each process has a core. The local writes are made on the server's,
+    // since a disk's interrupts favour one.
+    let cores = two_cores();
+    let move_to = |side: usize| cores.map_or(Ok(()), |cores| pin(cores[side]));
+    move_to(SERVER)?;
     let (_server, address) = Server::start(common, &path, bytes)?;
+    move_to(WRITER)?;
     let mut writer = LogWriter::connect(&common.open_domain()?, &address)?;
     let file = File::create_new(folder.path().join("local"))?;
     file.set_len(bytes)?;
@@ -66,6 +78,7 @@ pub(super) fn run(common: &Common, size: usize) -> anyhow::Result<()> {
     // Each takes its turn, so that both meet the same disk.
     let (mut local, mut remote, mut tail) = (Vec::new(), Vec::new(), HEADER_BYTES);
     for _ in 0..APPENDS / TURN {
+        move_to(SERVER)?;
         time_turn(&mut local, || {
             file.write_all_at(&stored, tail)?;
             file.sync_data()?;
@@ -73,6 +86,7 @@ pub(super) fn run(common: &Common, size: usize) -> anyhow::Result<()> {
             file.write_all_at(&tail.to_le_bytes(), HEADER_BYTES - 8)?;
             Ok(file.sync_data()?)
         })?;
+        move_to(WRITER)?;
         time_turn(&mut remote, || Ok(writer.append(record).map(drop)?))?;
     }
     let intact =
@@ -106,6 +120,7 @@ fn time_turn(
     times: &mut Vec<f64>,
     mut append: impl FnMut() -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
+    thread::sleep(REST);
     for _ in 0..TURN {
         let start = Instant::now();
         append()?;
