@@ -1,8 +1,6 @@
-//! Copies and hints for memory that passes between cores.
+//! Copies for memory that passes between cores.
 
 #![expect(unsafe_code, reason = "the instructions have no safe form")]
-
-use std::sync::atomic::AtomicU64;
 
 use crate::VolatileSlice;
 
@@ -60,22 +58,9 @@ pub fn copy_past_cache(from: VolatileSlice<'_>, to: VolatileSlice<'_>) {
     }
 }
 
-/// Starts fetching the line that holds `word`.
-#[inline(always)]
-pub fn prefetch_for_reading(word: &AtomicU64) {
-    architecture::prefetch::<false>(word);
-}
-
-/// Starts taking the line that holds `word` from every other core.
-#[inline(always)]
-pub fn prefetch_for_writing(word: &AtomicU64) {
-    architecture::prefetch::<true>(word);
-}
-
 #[cfg(target_arch = "x86_64")]
 mod architecture {
     use std::arch::asm;
-    use std::sync::atomic::AtomicU64;
 
     use crate::VolatileSlice;
 
@@ -111,31 +96,16 @@ mod architecture {
         }
         length
     }
-
-    #[inline(always)]
-    pub(super) fn prefetch<const FOR_WRITING: bool>(word: &AtomicU64) {
-        // SAFETY: a prefetch changes no value and never faults. A CPU that lacks one ignores it.
-        unsafe {
-            if FOR_WRITING {
-                asm!("prefetchw [{}]", in(reg) word, options(nostack, readonly, preserves_flags));
-            } else {
-                asm!("prefetcht0 [{}]", in(reg) word, options(nostack, readonly, preserves_flags));
-            }
-        }
-    }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 mod architecture {
-    use std::sync::atomic::AtomicU64;
 
     use crate::VolatileSlice;
 
     pub(super) fn stream_lines(_: VolatileSlice<'_>, _: VolatileSlice<'_>) -> usize {
         0
     }
-
-    pub(super) fn prefetch<const FOR_WRITING: bool>(_: &AtomicU64) {}
 }
 
 #[cfg(test)]

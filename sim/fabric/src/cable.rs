@@ -26,7 +26,7 @@ pub trait Cable {
         fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure;
 
-    /// Makes sure that the requests sent so far get noticed.
+    /// Makes sure that the requests sent so far get noticed. Until then, they may be held back.
     fn finish_sending(&mut self);
 
     /// Offers `receiver` a bounded batch of what has arrived, and says whether it took any.

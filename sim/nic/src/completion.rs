@@ -30,6 +30,22 @@ pub(crate) struct Completion {
     pub(crate) bytes: u32,
 }
 
+impl Completion {
+    /// That of no command.
+    pub(crate) const NONE: Self = Self {
+        queue: None,
+        event_queue: EventQueueId::ZERO,
+        user_pointer: 0,
+        kind: RequestKind::Put,
+        reports_send: false,
+        reports_success: false,
+        is_high_rate: false,
+        send_tally: Tally::NONE,
+        answer_tally: Tally::NONE,
+        bytes: 0,
+    };
+}
+
 /// What became of a message whose packets have all been answered.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Outcome {

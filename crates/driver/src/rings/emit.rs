@@ -186,7 +186,7 @@ fn finish_unmatched(command: UnmatchedDmaCommand) -> UnmatchedDmaCommand {
     typed(command.with_restricted(true), CommandType::DMA, CommandSize::BYTES_32)
 }
 
-#[inline]
+#[inline(always)]
 fn finish_dma_atomic(command: DmaAtomicCommand) -> DmaAtomicCommand {
     let length = command.atomic_type().bytes().unwrap_or(0) as u32;
     typed(command.with_request_len(length), CommandType::DMA, CommandSize::BYTES_128)

@@ -120,9 +120,8 @@ impl Endpoint {
     pub(super) fn take_plain(&mut self) -> Result<Option<Completion>, Error> {
         if !self.is_armed
             && let Some(answer) = self.queues.take_short_answer()
-            && let taken @ (Ok(Some(_)) | Err(_)) = self.complete(answer)
         {
-            return taken;
+            return self.complete(answer, Self::take_any);
         }
         self.take_any()
     }
@@ -135,7 +134,7 @@ impl Endpoint {
             }
             let completion = match event.initiator() {
                 Some(sent) if sent.event_type() == EventType::SEND => self.complete_early(&sent),
-                Some(answer) => self.complete(answer)?,
+                Some(answer) => self.complete(answer, |_| Ok(None))?,
                 None => None,
             };
             if completion.is_some() {
@@ -162,19 +161,25 @@ impl Endpoint {
         })
     }
 
+    /// If the answer makes no completion, `otherwise` may. Returning either's in place saves a copy.
     #[inline(always)]
-    fn complete(&mut self, answer: InitiatorShortEvent) -> Result<Option<Completion>, Error> {
+    fn complete(
+        &mut self,
+        answer: InitiatorShortEvent,
+        otherwise: impl FnOnce(&mut Self) -> Result<Option<Completion>, Error>,
+    ) -> Result<Option<Completion>, Error> {
         let (id, code) = (OperationId(answer.user_ptr()), answer.return_code());
         let slot = self.slots.get_mut(usize::from(id.slot()));
         let Some(pending) = slot.and_then(|slot| slot.take_if(|pending| pending.id == id)) else {
-            return self.complete_step(answer).map(|()| None);
+            self.complete_step(answer)?;
+            return otherwise(self);
         };
         self.free_slots.push(id.slot());
         self.bytes_in_flight -= pending.summary.length;
         self.fetching_atomics_in_flight -= usize::from(pending.fetches.is_some());
         let is_success = code == ReturnCode::OK;
         if is_success && pending.is_quiet {
-            return Ok(None);
+            return otherwise(self);
         }
         let returned =
             pending.fetches.filter(|_| is_success).map_or(Returned::Nothing, |fetched_type| {

@@ -208,7 +208,9 @@ impl Endpoint {
         self.fetching_atomics_in_flight += usize::from(pending.fetches.is_some());
         self.free_slots.pop();
         let slot = usize::from(pending.id.slot());
-        self.slots[slot].get_or_insert(pending);
+        if let vacant @ None = &mut self.slots[slot] {
+            *vacant = Some(pending);
+        }
     }
 
     /// Checks the local side, and copies to the bounce buffer what belongs there.

@@ -70,7 +70,7 @@ fn deferred_writes_start_with_the_next_plain_one_or_with_any_look(pair: &Pair) {
     let (window, remote) = pair.window(16);
     let plain =
         |endpoint: &mut Endpoint| endpoint.post(Operation::inject(&[1], remote.at(8))).map(drop);
-    let starters: [&dyn Fn(&mut Endpoint) -> Result<(), huygens::Error>; 5] = [
+    let starters: [&dyn Fn(&mut Endpoint) -> _; 5] = [
         &plain,
         &|endpoint| endpoint.poll().map(drop),
         &|endpoint| endpoint.take().map(drop),

@@ -1,4 +1,8 @@
 //! One end of a link: requests flow one way, and their responses the other.
+//!
+//! A store to a slot waits for its line to come from the other core, and holds up all later stores.
+//! So of a *run* of small packets only the first is published at once. The rest are gathered and
+//! published together, and their waits overlap.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,14 +13,14 @@ use huygens_bus::{Memory, VolatileSlice, sealed_file};
 use huygens_cassini::NodeId;
 
 use super::bell::{BELL_BYTES, Bell};
-use super::ring::{BURST_CELLS, Direction, Garbage, LINK_BYTES, Position, Rings, SLOTS};
+use super::ring::{
+    BURST_CELLS, Direction, Garbage, LINK_BYTES, Position, RequestLine, Rings, SLOTS,
+};
 use super::socket::{Connection, Message, map_sealed};
 use crate::{Departure, Filling, Receiver, Reception, Request, Response};
 
 /// The most packets taken from one link before the others get a turn.
 const BATCH: u64 = 32;
-/// How many slots ahead a line is asked for, so that it has crossed between cores when needed.
-const LOOKAHEAD: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Expected {
@@ -39,6 +43,9 @@ pub(super) struct Link {
     received: Position,
     /// By slot, at the end that sends requests: what each expects of its response.
     expected: Box<[Expected; SLOTS as usize]>,
+    /// The run being gathered. It ends with the packet last sent or answered.
+    requests: Vec<RequestLine>,
+    responses: Vec<[u64; Response::WORDS]>,
     /// It is on the list of links that are polled.
     pub(super) is_hot: bool,
     /// It has carried a packet since the cable last looked for idle links.
@@ -76,6 +83,8 @@ impl Link {
             sent: Position::default(),
             received: Position::default(),
             expected: Box::new([Expected::default(); SLOTS as usize]),
+            requests: Vec::new(),
+            responses: Vec::new(),
             is_hot: false,
             was_used: false,
             is_closing: false,
@@ -102,10 +111,12 @@ impl Link {
         Ok(())
     }
 
+    /// A request that `continues_a_run` may be held back until [`Self::announce`].
     #[inline(always)]
     pub(super) fn send(
         &mut self,
         request: &Request,
+        continues_a_run: bool,
         fill: impl FnOnce(VolatileSlice<'_>) -> Filling,
     ) -> Departure {
         let (sent, received, is_burst) = (self.sent, self.received, request.packets > 1);
@@ -114,14 +125,27 @@ impl Link {
         let Some((_, rings)) = self.established.as_ref().filter(|_| has_room) else {
             return Departure::Blocked { progress: self.serial << 40 | received.packets };
         };
-        let payload =
-            rings.payload(Direction::Requests, sent, is_burst, request.payload_bytes.into());
-        match if let Ok(payload) = payload { fill(payload) } else { Filling::Failed } {
-            Filling::Done => rings.publish_request(&sent, request),
-            Filling::Failed => publish_without_source(rings, &sent, request),
+        let (mut gathered_payload, bytes) = ([0; 8], usize::from(request.payload_bytes));
+        let is_gathered = continues_a_run && !is_burst && bytes <= gathered_payload.len();
+        let room = if is_gathered {
+            Ok((&mut gathered_payload[..bytes]).into())
+        } else {
+            rings.payload(Direction::Requests, sent, is_burst, bytes)
+        };
+        let header = match if let Ok(room) = room { fill(room) } else { Filling::Failed } {
+            Filling::Done => rings.request_header(&sent, request),
+            Filling::Failed => header_without_source(rings, &sent, request),
             Filling::Later => return Departure::Withheld,
+        };
+        if is_gathered {
+            let payload = u64::from_le_bytes(gathered_payload);
+            self.requests.push(std::array::from_fn(|word| *header.get(word).unwrap_or(&payload)));
+        } else {
+            rings.publish(Direction::Requests, sent.packets, header);
+            if !self.requests.is_empty() {
+                rings.publish_run(Direction::Requests, sent.packets, &mut self.requests);
+            }
         }
-        rings.claim_ahead(Direction::Requests, sent.packets + LOOKAHEAD);
         self.sent.note_sequence(request.sequence);
         let reply_bytes = request.reply_bytes() as u16;
         self.expected[(sent.packets % SLOTS) as usize] = Expected { is_burst, reply_bytes };
@@ -147,12 +171,28 @@ impl Link {
     #[inline(never)]
     fn answer_requests(&mut self, receiver: &mut impl Receiver) -> Result<(), Garbage> {
         let Some((peer, rings)) = &self.established else { return Ok(()) };
-        let start = self.received.packets;
-        while self.received.packets < start + BATCH
-            && let Some(is_burst) = answer(*peer, rings, &mut self.received, receiver)?
+        let (next, run) = (&mut self.received, &mut self.responses);
+        let start = next.packets;
+        let end = rings.written_up_to(Direction::Requests, start..start + BATCH);
+        while next.packets < end
+            && let Some(words) = rings.peek_request(next)?
+            && let request = Request::decode(words)
+            && let Reception::Done(response) = answer(*peer, rings, *next, &request, receiver)?
         {
-            rings.claim_ahead(Direction::Responses, self.received.packets + LOOKAHEAD);
-            self.received.advance(is_burst);
+            let (response, is_burst) = (Response::encode(response.as_ref()), request.packets > 1);
+            if next.packets > start && !is_burst {
+                run.push(response);
+            } else {
+                rings.publish(Direction::Responses, next.packets, response);
+                if !run.is_empty() {
+                    rings.publish_run(Direction::Responses, next.packets, run);
+                }
+            }
+            next.note_sequence(request.sequence);
+            next.advance(is_burst);
+        }
+        if !run.is_empty() {
+            rings.publish_run(Direction::Responses, next.packets, run);
         }
         if self.received.packets != start {
             self.notify_peer();
@@ -163,11 +203,10 @@ impl Link {
     #[inline(never)]
     fn collect_responses(&mut self, receiver: &mut impl Receiver) -> Result<(), Garbage> {
         let Some((peer, rings)) = &self.established else { return Ok(()) };
-        let end = self.sent.packets.min(self.received.packets + BATCH);
+        let start = self.received.packets;
+        let awaited = start..self.sent.packets.min(start + BATCH);
+        let end = rings.written_up_to(Direction::Responses, awaited);
         while self.received.packets < end {
-            if self.received.packets + LOOKAHEAD < self.sent.packets {
-                rings.fetch_ahead(Direction::Responses, self.received.packets + LOOKAHEAD);
-            }
             let expected = self.expected[(self.received.packets % SLOTS) as usize];
             let Some(is_burst) = collect(*peer, rings, self.received, expected, receiver)? else {
                 break;
@@ -177,9 +216,18 @@ impl Link {
         Ok(())
     }
 
+    /// Ends a run of requests.
+    #[inline]
+    pub(super) fn announce(&mut self) {
+        if let Some((_, rings)) = self.established.as_ref().filter(|_| !self.requests.is_empty()) {
+            rings.publish_run(Direction::Requests, self.sent.packets, &mut self.requests);
+        }
+        self.notify_peer();
+    }
+
     /// Tells a peer that is not polling this link that there is something on it.
     #[inline]
-    pub(super) fn notify_peer(&self) {
+    fn notify_peer(&self) {
         let Some((_, rings)) = &self.established else { return };
         let writes = match self.reads {
             Direction::Requests => Direction::Responses,
@@ -230,40 +278,36 @@ impl Link {
 }
 
 #[cold]
-fn publish_without_source(rings: &Rings, position: &Position, request: &Request) {
-    rings.publish_request(position, &request.without_source());
+fn header_without_source(
+    rings: &Rings,
+    position: &Position,
+    request: &Request,
+) -> [u64; Request::WORDS - 1] {
+    rings.request_header(position, &request.without_source())
 }
 
-/// Answers the request at `position`, if there is one and it is taken. Says whether it was a burst.
+/// Offers `receiver` the request at `position`.
 #[inline(always)]
 fn answer(
     peer: NodeId,
     rings: &Rings,
-    next: &mut Position,
+    position: Position,
+    request: &Request,
     receiver: &mut impl Receiver,
-) -> Result<Option<bool>, Garbage> {
-    let Some(request) = rings.peek_request(next)? else { return Ok(None) };
-    // Its sender has others under way, and so is likely to have sent more.
-    if !request.sequence.is_oldest() {
-        rings.fetch_ahead(Direction::Requests, next.packets + LOOKAHEAD);
-    }
-    let (position, is_burst) = (*next, request.packets > 1);
+) -> Result<Reception<Option<Response>>, Garbage> {
+    let is_burst = request.packets > 1;
     let payload =
         rings.payload(Direction::Requests, position, is_burst, request.payload_bytes.into())?;
     let reply = rings.payload(Direction::Responses, position, is_burst, request.reply_bytes())?;
     // A switch port passes only what carries the address it was assigned.
-    let reception = if request.source == peer {
-        receiver.request(&request, payload, reply)
+    Ok(if request.source == peer {
+        receiver.request(request, payload, reply)
     } else {
         Reception::Done(None)
-    };
-    let Reception::Done(response) = reception else { return Ok(None) };
-    rings.publish(Direction::Responses, position.packets, Response::encode(response.as_ref()));
-    next.note_sequence(request.sequence);
-    Ok(Some(is_burst))
+    })
 }
 
-/// Like [`answer`], for the response at `position`.
+/// Offers it the response at `position`, if there is one. If that is taken, says whether it was a burst.
 #[inline(always)]
 fn collect(
     peer: NodeId,

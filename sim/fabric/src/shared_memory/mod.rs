@@ -289,7 +289,7 @@ impl SharedMemoryCable {
 }
 
 impl Cable for SharedMemoryCable {
-    /// Between cores that share no cache, copies of 32 KiB run four times as fast as those of 2.
+    /// Between cores that share no cache, long copies run several times as fast as short ones.
     #[inline]
     fn burst_packets(&self) -> u8 {
         MAX_BURST_PACKETS
@@ -315,8 +315,9 @@ impl Cable for SharedMemoryCable {
             },
         };
         self.heat(index);
-        let departure = self.links[index].send(request, fill);
-        if departure == Departure::Sent && self.unannounced != Some(index) {
+        let continues_a_run = self.unannounced == Some(index);
+        let departure = self.links[index].send(request, continues_a_run, fill);
+        if departure == Departure::Sent && !continues_a_run {
             self.finish_sending();
             self.unannounced = Some(index);
         }
@@ -325,8 +326,8 @@ impl Cable for SharedMemoryCable {
 
     #[inline]
     fn finish_sending(&mut self) {
-        if let Some(link) = self.unannounced.take().and_then(|index| self.links.get(index)) {
-            link.notify_peer();
+        if let Some(link) = self.unannounced.take().and_then(|index| self.links.get_mut(index)) {
+            link.announce();
         }
     }
 

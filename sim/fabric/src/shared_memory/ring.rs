@@ -11,10 +11,11 @@
 //! word.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use huygens_bus::{PAGE_BYTES, VolatileSlice, Words, cpu_cache};
+use huygens_bus::{PAGE_BYTES, VolatileSlice, Words};
 use huygens_cassini::PACKET_PAYLOAD_BYTES;
 
 use crate::packet::{CABLE_BITS, SPARE_BITS_SHIFT};
@@ -33,6 +34,8 @@ pub(super) const LINK_BYTES: NonZeroUsize = NonZeroUsize::new(PAGE_BYTES + 2 * R
 
 /// The words of a request that lie at the start of its slot.
 const SHORT_REQUEST_WORDS: usize = Request::WORDS - 1;
+/// Those and a word of payload: the slot's first cache line.
+pub(super) type RequestLine = [u64; SHORT_REQUEST_WORDS + 1];
 
 /// What the spare bits of a request say of its sequence.
 const NO_SEQUENCE: u64 = 0;
@@ -121,9 +124,38 @@ impl Rings {
         slot[0].store(header[0] | stamp(number), Release);
     }
 
-    /// The request at `position`, if it has been written.
+    /// Publishes `run`, which ends before packet `end`, and empties it. The first goes last, or the
+    /// reader would follow, and take each line away as it is written.
+    #[inline(never)]
+    pub(super) fn publish_run<const WORDS: usize>(
+        &self,
+        direction: Direction,
+        end: u64,
+        run: &mut Vec<[u64; WORDS]>,
+    ) {
+        for (back, &words) in (1..).zip(run.iter().rev()) {
+            self.publish(direction, end - back, words);
+        }
+        run.clear();
+    }
+
+    /// How far, within `numbers`, there is something to read. Looking at all of them first lets
+    /// their lines cross between cores side by side.
     #[inline(always)]
-    pub(super) fn peek_request(&self, position: &Position) -> Result<Option<Request>, Garbage> {
+    pub(super) fn written_up_to(&self, direction: Direction, numbers: Range<u64>) -> u64 {
+        let mut end = numbers.start;
+        while end < numbers.end && self.peek::<1>(direction, end) != Ok(None) {
+            end += 1;
+        }
+        end
+    }
+
+    /// The words of the request at `position`, if it has been written.
+    #[inline(always)]
+    pub(super) fn peek_request(
+        &self,
+        position: &Position,
+    ) -> Result<Option<[u64; Request::WORDS]>, Garbage> {
         let short = self.peek::<SHORT_REQUEST_WORDS>(Direction::Requests, position.packets)?;
         let Some(short) = short else { return Ok(None) };
         let sequence = match (short[0] >> SPARE_BITS_SHIFT) % 4 {
@@ -133,12 +165,17 @@ impl Rings {
         };
         let mut words = [sequence.into_bits(); Request::WORDS];
         words[..SHORT_REQUEST_WORDS].copy_from_slice(&short);
-        Ok(Some(Request::decode(words)))
+        Ok(Some(words))
     }
 
-    /// Writes the request at `position`, whose payload is in place.
+    /// The header to [publish](Self::publish) for the request at `position`. An unlikely sequence
+    /// is put in its slot.
     #[inline(always)]
-    pub(super) fn publish_request(&self, position: &Position, request: &Request) {
+    pub(super) fn request_header(
+        &self,
+        position: &Position,
+        request: &Request,
+    ) -> [u64; SHORT_REQUEST_WORDS] {
         let [mut short @ .., sequence] = request.encode();
         let named = if request.sequence.with_is_oldest(false) == position.next_sequence {
             if request.sequence.is_oldest() { NEXT_AND_OLDEST } else { NEXT_SEQUENCE }
@@ -149,19 +186,7 @@ impl Rings {
             OTHER_SEQUENCE
         };
         short[0] |= named << SPARE_BITS_SHIFT;
-        self.publish(Direction::Requests, position.packets, short);
-    }
-
-    /// Starts fetching the slot of packet `number`, which this end is to read.
-    #[inline(always)]
-    pub(super) fn fetch_ahead(&self, direction: Direction, number: u64) {
-        cpu_cache::prefetch_for_reading(&self.header::<1>(direction, number)[0]);
-    }
-
-    /// Starts taking the slot of packet `number`, which this end is to write, from the other.
-    #[inline(always)]
-    pub(super) fn claim_ahead(&self, direction: Direction, number: u64) {
-        cpu_cache::prefetch_for_writing(&self.header::<1>(direction, number)[0]);
+        short
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::{Reception, Response};
+use crate::{PacketTag, Reception, Response};
 
 #[derive(Debug, Default)]
 struct Tally {
@@ -95,6 +95,77 @@ fn a_link_holds_as_many_requests_as_are_unanswered_over_many_laps() {
         assert_eq!(take(&mut target), (slots, 0));
         assert!(matches!(send(&mut sender, &target), Departure::Blocked { .. }));
         assert_eq!(take(&mut sender), (0, slots));
+    }
+}
+
+/// Checks that each request comes in turn with its own payload, and sometimes puts one off.
+struct InTurn {
+    next: u32,
+    random: ChaCha8Rng,
+}
+
+impl InTurn {
+    fn take<T>(&mut self, tag: PacketTag, answer: T) -> Reception<T> {
+        assert_eq!(tag.into_bits(), self.next);
+        if self.random.random_ratio(1, 10) {
+            return Reception::Later;
+        }
+        self.next += 1;
+        Reception::Done(answer)
+    }
+}
+
+impl Receiver for InTurn {
+    fn request(
+        &mut self,
+        request: &Request,
+        payload: VolatileSlice<'_>,
+        reply: VolatileSlice<'_>,
+    ) -> Reception<Option<Response>> {
+        let mut bytes = vec![0; payload.len()];
+        payload.copy_to(&mut bytes);
+        assert_eq!(bytes, vec![self.next as u8; request.message_bytes as usize]);
+        let answer = Tally::default().request(request, payload, reply);
+        let Reception::Done(response) = answer else { unreachable!() };
+        self.take(request.tag, response)
+    }
+
+    fn response(&mut self, _: NodeId, response: &Response, _: VolatileSlice<'_>) -> Reception<()> {
+        self.take(response.tag, ())
+    }
+}
+
+#[test]
+fn runs_of_mixed_sizes_arrive_whole_and_in_turn_once_they_are_finished() {
+    let [mut sender, mut target] = cables("runs");
+    connect(&mut sender, &mut target);
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let [mut requests, mut responses] =
+        [2, 3].map(|seed| InTurn { next: 0, random: ChaCha8Rng::seed_from_u64(seed) });
+    let mut sent = 0;
+    for _ in 0..300 {
+        for _ in 0..random.random_range(1..40) {
+            let bytes = [0, 3, 8, 8, 8, 8, 9, 100, 5000][random.random_range(0..9)];
+            let request = Request {
+                tag: PacketTag::from_bits(sent),
+                source: sender.node,
+                message_bytes: bytes.into(),
+                payload_bytes: bytes,
+                packets: bytes.div_ceil(2048).max(1) as u8,
+                ..Request::decode([0; Request::WORDS])
+            };
+            let departure = sender.send(target.node, &request, |room| {
+                room.copy_from(&vec![sent as u8; bytes.into()]);
+                Filling::Done
+            });
+            sent += u32::from(departure == Departure::Sent);
+        }
+        sender.finish_sending();
+        for _ in 0..100 {
+            target.receive(&mut requests);
+            sender.receive(&mut responses);
+        }
+        assert_eq!((requests.next, responses.next), (sent, sent));
     }
 }
 

@@ -90,7 +90,7 @@ struct Slot {
 
 #[derive(Debug, Default)]
 pub(crate) struct PacketTracking {
-    /// Up to the highest one used. One with no holds is free.
+    /// Up to the highest one used.
     messages: Vec<Message>,
     free_messages: Vec<MessageSlot>,
     messages_opened: u16,
@@ -141,9 +141,9 @@ impl PacketTracking {
     }
 
     #[cold]
-    fn add_message_slot(&mut self, completion: Completion) -> Option<MessageSlot> {
+    fn add_message_slot(&mut self) -> Option<MessageSlot> {
         let slot = PacketSlot::new(self.messages.len() as u16)?;
-        self.messages.push(Message::opened(completion));
+        self.messages.push(Message::opened(Completion::NONE));
         Some(MessageSlot(slot.index()))
     }
 
@@ -215,8 +215,7 @@ impl Nic {
         completion: Completion,
     ) -> Option<(MessageSlot, MessageTag)> {
         let tracking = &mut self.blocks.tracking;
-        let slot =
-            tracking.free_messages.pop().or_else(|| tracking.add_message_slot(completion))?;
+        let slot = tracking.free_messages.pop().or_else(|| tracking.add_message_slot())?;
         tracking.messages_opened = tracking.messages_opened.wrapping_add(1);
         let tag = MessageTag::new(slot.0, tracking.messages_opened);
         tracking.messages[slot.0] = Message::opened(completion);
