@@ -84,7 +84,27 @@ impl Drop for LockedMemory {
 
 fn may_lock_any_amount() -> bool {
     let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
+    lifts_the_limit(&status, fs::read_to_string("/proc/self/uid_map").ok().as_deref())
+}
+
+/// The capability counts only in the first user namespace, which maps every user to itself. A
+/// kernel with no namespaces has no map.
+fn lifts_the_limit(status: &str, user_map: Option<&str>) -> bool {
     let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
     let mask = mask.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok());
     mask.is_some_and(|mask| mask >> CAP_IPC_LOCK & 1 == 1)
+        && user_map.is_none_or(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_root_of_a_rootless_container_keeps_its_limit() {
+        let (root, everyone) = ("CapEff:\t000001ffffffffff\n", Some("  0  0 4294967295\n"));
+        assert!(lifts_the_limit(root, everyone) && lifts_the_limit(root, None));
+        assert!(!lifts_the_limit(root, Some("  0  1000  1\n")));
+        assert!(!lifts_the_limit("CapEff:\t000001ffffffbfff\n", everyone));
+    }
 }
