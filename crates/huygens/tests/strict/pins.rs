@@ -14,6 +14,7 @@ crate::cases![PINNING:
     after_munmap_a_put_sends_the_old_page_and_its_region_and_caller_are_named,
     a_peers_write_goes_to_the_old_page_and_leaves_the_new_one_alone,
     one_stale_page_among_many_is_found,
+    one_unmapped_page_among_many_is_found_and_its_neighbours_are_written,
     registering_again_ends_the_staleness,
     a_program_that_races_with_dma_is_not_taken_for_a_stale_mapping,
     closing_a_region_releases_its_pin,
@@ -82,6 +83,25 @@ fn one_stale_page_among_many_is_found() {
     assert!(send(&domain, &region).unwrap() == vec![5; 64 * PAGE]);
     let finding = only_finding(&domain);
     assert!(finding.detail.contains(&format!("offset {}:", 41 * PAGE)), "{finding}");
+}
+
+fn one_unmapped_page_among_many_is_found_and_its_neighbours_are_written() {
+    let (domain, pages) = (open(), Pages::filled(16 * PAGE, 0));
+    let region = pages.register(&domain, Access::REMOTE_WRITE).unwrap();
+    let remote = domain.connect(&region.descriptor()).unwrap();
+    let source = domain.register(vec![9; 16 * PAGE - 100], Access::NONE).unwrap();
+    // SAFETY: the page is one of ours. Unlike a hole, it cannot go to another thread meanwhile.
+    let protect = |access| unsafe {
+        assert_eq!(libc::mprotect(pages.start().as_ptr().add(5 * PAGE).cast(), PAGE, access), 0);
+    };
+    protect(libc::PROT_NONE);
+    domain.endpoint().unwrap().put(&source, remote.at(100)).unwrap();
+    protect(libc::PROT_READ | libc::PROT_WRITE);
+
+    assert!(pages.contents()[100..].iter().all(|&byte| byte == 9));
+    let finding = only_finding(&domain);
+    let expected = format!("offset {}: that address is no longer mapped", 5 * PAGE);
+    assert!(finding.detail.contains(&expected), "{finding}");
 }
 
 fn registering_again_ends_the_staleness() {

@@ -5,25 +5,19 @@
 
 mod locked_memory;
 mod pins;
+mod staleness;
 
 use std::collections::BTreeMap;
-use std::io;
 
-use huygens_bus::{
-    BusAddress, BusError, DmaAccess, Finding, FindingKind, Findings, Memory, PAGE_BYTES,
-    VolatileSlice,
-};
+use huygens_bus::{BusAddress, BusError, DmaAccess, Findings, Memory, PAGE_BYTES, VolatileSlice};
 use huygens_cassini::InterruptVector;
 pub use locked_memory::LockLimit;
 use locked_memory::LockedMemory;
 use nix::errno::Errno;
-use pins::{Pin, PinError, Pins, Place};
+use pins::{PIECE_BYTES, Pin, PinError, Pins, Place};
+use staleness::find_stale_page;
 
 use crate::{DirectHost, DmaError, Host, HostSystem, IommuModel, TranslationAgent};
-
-/// A program that writes its memory during a DMA makes the pin and the address differ for a
-/// moment. Only a byte that differs this many times running, and never changes in the pin, counts.
-const CONFIRMATIONS: usize = 64;
 
 /// A host whose DMA goes to the pages that were there when the memory was mapped.
 #[derive(Debug)]
@@ -33,6 +27,8 @@ pub struct StrictHost {
     /// By the address of the first page.
     mappings: BTreeMap<u64, Mapping>,
     pins: Pins,
+    /// The bytes of one copy.
+    staging: Vec<u8>,
     findings: Findings,
 }
 
@@ -54,7 +50,8 @@ impl StrictHost {
             core: DirectHost::new(iommu),
             locked_memory: LockedMemory::new(limit),
             mappings: BTreeMap::new(),
-            pins: Pins::new().map_err(BusError::during("make a pipe"))?,
+            pins: Pins::new()?,
+            staging: vec![0; PIECE_BYTES],
             findings,
         })
     }
@@ -117,18 +114,34 @@ impl StrictHost {
         while !data.is_empty() {
             let (memory, offset) =
                 self.core.iommu.resolve(address, access).ok_or(DmaError::Refused)?;
-            let room = PAGE_BYTES - (address.0 % PAGE_BYTES as u64) as usize;
-            let length = data.len().min(memory.len() - offset).min(room);
-            let (head, tail) = data.split_at(length).map_err(|_| DmaError::Refused)?;
+            let mut length = data.len().min(memory.len() - offset);
             if is_lent(memory) {
                 let mut below = self.mappings.range_mut(..=address.0);
                 let (_, mapping) = below.next_back().ok_or(DmaError::Refused)?;
-                mapping.transfer(&mut self.pins, &self.findings, (memory, offset), head, access)?;
-            } else if access == DmaAccess::Read {
-                self.core.read(address, head)?;
+                let place = Place { memory, offset, pin: mapping.pin.as_ref() };
+                length = length.min(self.pins.reach(place));
+                let bytes = &mut self.staging[..length];
+                let (verb, moved) = if access == DmaAccess::Read {
+                    ("read", self.pins.read(place, bytes).map(|()| data.copy_from(bytes)))
+                } else {
+                    data.copy_to(bytes);
+                    ("wrote", self.pins.write(place, bytes))
+                };
+                if !mapping.is_reported
+                    && let Some(stale) = find_stale_page(&mut self.pins, place, bytes, &moved)
+                {
+                    mapping.is_reported = true;
+                    self.findings.report(stale.finding(memory, verb));
+                }
+                moved.map_err(|_| DmaError::Refused)?;
             } else {
-                self.core.write(address, head)?;
+                let head = data.subslice(0, length).map_err(|_| DmaError::Refused)?;
+                match access {
+                    DmaAccess::Read => self.core.read(address, head)?,
+                    DmaAccess::ReadWrite => self.core.write(address, head)?,
+                }
             }
+            let tail = data.offset(length).map_err(|_| DmaError::Refused)?;
             (address, data) = (address.offset(length as u64), tail);
         }
         Ok(())
@@ -142,70 +155,6 @@ fn unpinnable(memory: &Memory) -> BusError {
 /// Whether the program may unmap it at any time, so that only the kernel can touch it safely.
 fn is_lent(memory: &Memory) -> bool {
     memory.is_borrowed() && !memory.is_peer()
-}
-
-impl Mapping {
-    /// Moves bytes of one page, and then compares them with what the process has at their address.
-    fn transfer(
-        &mut self,
-        pins: &mut Pins,
-        findings: &Findings,
-        (memory, offset): (&Memory, usize),
-        data: VolatileSlice<'_>,
-        access: DmaAccess,
-    ) -> Result<(), DmaError> {
-        let place = Place { memory, offset, pin: self.pin.as_ref() };
-        let bytes = &mut [0; PAGE_BYTES][..data.len()];
-        let (verb, moved) = if access == DmaAccess::Read {
-            ("read", pins.read(place, bytes).map(|()| data.copy_from(bytes)))
-        } else {
-            data.copy_to(bytes);
-            ("wrote", pins.write(place, bytes))
-        };
-        let evidence = match &moved {
-            _ if self.is_reported => Ok(false),
-            Ok(()) => differs_from_address(pins, place, bytes),
-            Err(error) => Err(error.raw_os_error().map_or(Errno::EIO, Errno::from_raw).into()),
-        };
-        let symptom = match evidence {
-            Ok(true) => Some("the process now has other bytes at that address"),
-            Err(error) if error.raw_os_error() == Some(Errno::EFAULT as i32) => {
-                Some("that address is no longer mapped")
-            }
-            Ok(false) | Err(_) => None,
-        };
-        if let Some(symptom) = symptom {
-            self.is_reported = true;
-            let detail = format!(
-                "the NIC {verb} an old page at offset {offset}: {symptom}; close a region before its memory is freed, unmapped or replaced"
-            );
-            findings.report(Finding::new(FindingKind::StaleMapping, memory, detail));
-        }
-        moved.map_err(|_| DmaError::Refused)
-    }
-}
-
-/// Whether the pin, which has just held `pinned`, and the address show different pages.
-fn differs_from_address(pins: &mut Pins, place: Place<'_>, pinned: &[u8]) -> io::Result<bool> {
-    if place.pin.is_none() {
-        return Ok(false);
-    }
-    let (at_address, seen) = (Place { pin: None, ..place }, &mut [0; PAGE_BYTES][..pinned.len()]);
-    pins.read(at_address, seen)?;
-    if seen == pinned {
-        return Ok(false);
-    }
-    let mut suspects: Vec<usize> = (0..pinned.len()).collect();
-    for _ in 0..CONFIRMATIONS {
-        suspects.retain(|&index| seen[index] != pinned[index]);
-        pins.read(place, seen)?;
-        suspects.retain(|&index| seen[index] == pinned[index]);
-        if suspects.is_empty() {
-            return Ok(false);
-        }
-        pins.read(at_address, seen)?;
-    }
-    Ok(true)
 }
 
 /// Words are rings and tables, which the driver owns.

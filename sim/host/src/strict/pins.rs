@@ -10,12 +10,12 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::ptr;
+use std::{ptr, slice};
 
-use huygens_bus::{DmaAccess, Memory, PAGE_BYTES};
+use huygens_bus::{BusError, DmaAccess, Memory, PAGE_BYTES};
 use io_uring::{IoUring, opcode, squeue, types};
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::unistd::{SysconfVar, pipe2, sysconf};
 
@@ -23,13 +23,19 @@ use nix::unistd::{SysconfVar, pipe2, sysconf};
 const SLOTS_PER_RING: u16 = 1 << 14;
 const BYTES_PER_SLOT: u64 = 1 << 30;
 
-/// The pins of one host, and the pipe through which it copies. A copy is of at most a page, which
-/// an empty pipe always takes at once.
+/// The most that is copied at once, if the pipe has room for it.
+pub(super) const PIECE_BYTES: usize = 32 << 10;
+
+/// The pins of one host, and the pipe through which it copies. An empty pipe takes a whole copy at
+/// once.
 pub(super) struct Pins {
     rings: Vec<IoUring>,
     free_slots: Vec<Slot>,
     pipe_in: File,
     pipe_out: File,
+    piece_bytes: usize,
+    /// A file that is mapped here too, so that what the kernel writes to it needs no second copy.
+    mirror: Memory,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -53,10 +59,29 @@ pub(super) enum PinError {
 }
 
 impl Pins {
-    pub(super) fn new() -> nix::Result<Self> {
-        let (pipe_out, pipe_in) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
-        let (pipe_in, pipe_out) = (pipe_in.into(), pipe_out.into());
-        Ok(Self { rings: Vec::new(), free_slots: Vec::new(), pipe_in, pipe_out })
+    pub(super) fn new() -> Result<Self, BusError> {
+        let (pipe_out, pipe_in) =
+            pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).map_err(BusError::during("make a pipe"))?;
+        // A user who has many pipes gets small ones, but never of less than a page.
+        let room = fcntl(&pipe_in, FcntlArg::F_GETPIPE_SZ).map_or(0, i32::unsigned_abs) as usize;
+        Ok(Self {
+            rings: Vec::new(),
+            free_slots: Vec::new(),
+            pipe_in: pipe_in.into(),
+            pipe_out: pipe_out.into(),
+            piece_bytes: room.clamp(PAGE_BYTES, PIECE_BYTES),
+            mirror: Memory::shareable(PIECE_BYTES)?,
+        })
+    }
+
+    /// The most that one copy at `place` may take. With no pin that is the rest of a page, so that
+    /// a failure tells which page has gone.
+    pub(super) fn reach(&self, place: Place<'_>) -> usize {
+        let address = place.memory.address() + place.offset as u64;
+        place.pin.map_or(place.rest_of_page(), |pin| {
+            let rest_of_slot = BYTES_PER_SLOT - (address - pin.first_page) % BYTES_PER_SLOT;
+            self.piece_bytes.min(rest_of_slot as usize)
+        })
     }
 
     /// Pins the pages that cover `memory`.
@@ -105,19 +130,30 @@ impl Pins {
         unsafe { submitter.register_buffers_update(slot.index.into(), &buffers, None) }
     }
 
-    /// Reads within one page of `memory`: the pinned one if there is a pin, and else whichever is
+    /// What is at the address of `place` now, whatever its pin holds.
+    pub(super) fn view(&mut self, place: Place<'_>, length: usize) -> io::Result<&[u8]> {
+        let address = place.address(length)?;
+        let mirror = self.mirror.file().filter(|_| length <= self.mirror.len());
+        let (file, _) = mirror.ok_or(Errno::EINVAL)?;
+        // SAFETY: the kernel checks the range, and only reads it.
+        if count(unsafe { libc::pwrite(file.as_raw_fd(), pointer(address), length, 0) })? < length {
+            return Err(Errno::EFAULT.into());
+        }
+        // SAFETY: the mirror is that long, and nothing writes to it but the call above, which cannot
+        // be made while this is borrowed.
+        Ok(unsafe { slice::from_raw_parts(self.mirror.as_ptr().as_ptr(), length) })
+    }
+
+    /// Reads within [reach](Self::reach): the pinned pages if there is a pin, and else whichever is
     /// at the address now.
     pub(super) fn read(&mut self, place: Place<'_>, into: &mut [u8]) -> io::Result<()> {
-        let (pipe, address) = (self.pipe_in.as_raw_fd(), place.address(into.len())?);
-        let moved = if let Some(pin) = place.pin {
-            let slot = pin.slot_of(address);
-            let (pipe, length) = (types::Fd(pipe), into.len() as u32);
-            let write = opcode::WriteFixed::new(pipe, pointer(address), length, slot.index);
-            self.run(slot, &write.build())
-        } else {
-            // SAFETY: the kernel checks the range, and only reads it.
-            count(unsafe { libc::write(pipe, pointer(address), into.len()) })
+        let Some(pin) = place.pin else {
+            return self.view(place, into.len()).map(|seen| into.copy_from_slice(seen));
         };
+        let address = place.address(into.len())?;
+        let (slot, pipe) = (pin.slot_of(address), types::Fd(self.pipe_in.as_raw_fd()));
+        let write = opcode::WriteFixed::new(pipe, pointer(address), into.len() as u32, slot.index);
+        let moved = self.run(slot, &write.build());
         self.expect_whole(moved, into.len())?;
         self.pipe_out.read_exact(into)
     }
@@ -173,6 +209,10 @@ pub(super) struct Place<'memory> {
 }
 
 impl Place<'_> {
+    pub(super) fn rest_of_page(&self) -> usize {
+        PAGE_BYTES - (self.memory.address() as usize + self.offset) % PAGE_BYTES
+    }
+
     fn address(&self, length: usize) -> io::Result<u64> {
         let is_inside = self.offset.checked_add(length).is_some_and(|end| end <= self.memory.len());
         let start = self.memory.as_ptr().as_ptr().expose_provenance();
