@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use huygens_bus::{BusAddress, BusError, DmaAccess, IommuLimits, Memory, PAGE_BYTES};
 use nix::errno::Errno;
+use slab::Slab;
 
 const PAGE: u64 = PAGE_BYTES as u64;
-/// One operation touches a ring, an event queue and a buffer or two.
-const RECENT_MAPPINGS: usize = 8;
-const HINTS: usize = 256;
+const LEAST_HINTS: usize = 256;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Mapping {
     /// The bus address of the memory's first byte.
     first_byte: u64,
@@ -25,13 +24,12 @@ struct Mapping {
 #[derive(Debug)]
 pub struct IommuModel {
     limits: IommuLimits,
-    /// By the address of the first page.
-    mappings: BTreeMap<u64, Mapping>,
-    /// Copies of the mappings last used, so that most accesses need no search.
-    recent: Vec<Mapping>,
-    /// By a hash of the page, the place in `recent` to try first.
-    hints: [u8; HINTS],
-    next_victim: usize,
+    mappings: Slab<Mapping>,
+    /// The place of each, by the address of its first page.
+    places: BTreeMap<u64, usize>,
+    /// By a hash of the page, the place to try first, so that most accesses need no search. There
+    /// are at least two for each mapping.
+    hints: Vec<u32>,
 }
 
 /// The limits of VT-d with 48 address bits, whose MSI window leaves a hole.
@@ -48,8 +46,7 @@ impl Default for IommuModel {
 impl IommuModel {
     /// An IOMMU with nothing mapped.
     pub fn new(limits: IommuLimits) -> Self {
-        let recent = Vec::with_capacity(RECENT_MAPPINGS);
-        Self { limits, mappings: BTreeMap::new(), recent, hints: [0; HINTS], next_victim: 0 }
+        Self { limits, mappings: Slab::new(), places: BTreeMap::new(), hints: vec![0; LEAST_HINTS] }
     }
 
     /// What it can map.
@@ -78,8 +75,8 @@ impl IommuModel {
         let (start, bytes) = (address.0, memory.covering_bytes(page));
         let last = start.checked_add(bytes - 1).filter(|_| start % page == 0);
         let last = last.ok_or_else(|| refusal(address, bytes, Errno::EINVAL))?;
-        if let Some((below, mapping)) = self.mappings.range(..=last).next_back()
-            && below + mapping.memory.covering_bytes(page) > start
+        if let Some((below, &place)) = self.places.range(..=last).next_back()
+            && below + self.mappings[place].memory.covering_bytes(page) > start
         {
             return Err(refusal(address, bytes, Errno::EEXIST));
         }
@@ -90,7 +87,11 @@ impl IommuModel {
             return Err(refusal(address, bytes, Errno::EINVAL));
         }
         let first_byte = start + memory.page_offset(page);
-        self.mappings.insert(start, Mapping { first_byte, memory: memory.clone(), access });
+        let place = self.mappings.insert(Mapping { first_byte, memory: memory.clone(), access });
+        self.places.insert(start, place);
+        if self.hints.len() < 2 * self.mappings.len() {
+            self.hints = vec![0; 2 * self.hints.len()];
+        }
         Ok(())
     }
 
@@ -99,14 +100,12 @@ impl IommuModel {
     /// # Errors
     /// `EINVAL` if the range is anything else.
     pub fn unmap(&mut self, address: BusAddress, bytes: u64) -> Result<(), BusError> {
-        let first_byte = self
-            .mappings
-            .get(&address.0)
-            .filter(|mapping| mapping.memory.covering_bytes(self.limits.page_bytes) == bytes)
-            .ok_or_else(|| refusal(address, bytes, Errno::EINVAL))?
-            .first_byte;
-        self.mappings.remove(&address.0);
-        self.recent.retain(|mapping| mapping.first_byte != first_byte);
+        let page = self.limits.page_bytes;
+        let place = (self.places.get(&address.0).copied())
+            .filter(|&place| self.mappings[place].memory.covering_bytes(page) == bytes)
+            .ok_or_else(|| refusal(address, bytes, Errno::EINVAL))?;
+        self.places.remove(&address.0);
+        self.mappings.remove(place);
         Ok(())
     }
 
@@ -117,37 +116,30 @@ impl IommuModel {
         address: BusAddress,
         access: DmaAccess,
     ) -> Option<(&Memory, usize)> {
-        let mut place = usize::from(self.hints[hint_for(address)]);
-        if !self.recent.get(place).is_some_and(|mapping| mapping.holds(address)) {
-            place = self.search(address)?;
-        }
-        let mapping = &self.recent[place];
+        let Self { mappings, places, hints, .. } = self;
+        let hint = hint_for(address, hints.len());
+        let hint = &mut hints[hint];
+        let mapping = match mappings.get(*hint as usize) {
+            Some(mapping) if mapping.holds(address) => mapping,
+            _ => search(mappings, places, address, hint)?,
+        };
         (access == DmaAccess::Read || mapping.access == DmaAccess::ReadWrite)
             .then_some((&mapping.memory, (address.0 - mapping.first_byte) as usize))
     }
+}
 
-    #[inline(never)]
-    fn search(&mut self, address: BusAddress) -> Option<usize> {
-        let place = self.recent.iter().position(|mapping| mapping.holds(address));
-        let place = place.or_else(|| self.recall(address))?;
-        self.hints[hint_for(address)] = place as u8;
-        Some(place)
-    }
-
-    #[cold]
-    fn recall(&mut self, address: BusAddress) -> Option<usize> {
-        let (_, mapping) = self.mappings.range(..=address.0).next_back()?;
-        if !mapping.holds(address) {
-            return None;
-        }
-        if self.recent.len() < RECENT_MAPPINGS {
-            self.recent.push(mapping.clone());
-            return Some(self.recent.len() - 1);
-        }
-        self.next_victim = (self.next_victim + 1) % RECENT_MAPPINGS;
-        self.recent[self.next_victim] = mapping.clone();
-        Some(self.next_victim)
-    }
+/// The mapping that holds `address`, whose place is left in `hint`.
+#[cold]
+#[inline(never)]
+fn search<'a>(
+    mappings: &'a Slab<Mapping>,
+    places: &BTreeMap<u64, usize>,
+    address: BusAddress,
+    hint: &mut u32,
+) -> Option<&'a Mapping> {
+    let (_, &place) = places.range(..=address.0).next_back()?;
+    *hint = place as u32;
+    Some(&mappings[place]).filter(|mapping| mapping.holds(address))
 }
 
 impl Mapping {
@@ -159,9 +151,9 @@ impl Mapping {
 
 /// Mappings tend to start at round addresses, so the page's low bits would not do.
 #[inline(always)]
-fn hint_for(address: BusAddress) -> usize {
+fn hint_for(address: BusAddress, hints: usize) -> usize {
     const GOLDEN_RATIO: u32 = 0x9e37_79b9;
-    (((address.0 / PAGE) as u32).wrapping_mul(GOLDEN_RATIO) >> (32 - HINTS.ilog2())) as usize
+    (((address.0 / PAGE) as u32).wrapping_mul(GOLDEN_RATIO) as usize * hints) >> 32
 }
 
 fn refusal(address: BusAddress, bytes: u64, cause: Errno) -> BusError {
@@ -205,6 +197,29 @@ mod tests {
         iommu.map(BusAddress(PAGE), &memory, DmaAccess::Read).unwrap();
         let second = iommu.map(BusAddress(2 * PAGE), &memory, DmaAccess::Read);
         assert!(matches!(second, Err(BusError::MappingLimit { limit: 1 })));
+    }
+
+    #[test]
+    fn each_of_many_mappings_is_found_as_others_take_the_places_of_some() {
+        let (mut iommu, memory) = (IommuModel::default(), Memory::zeroed(PAGE_BYTES).unwrap());
+        // A mapping is known by its length.
+        let address = |bytes: usize| BusAddress(bytes as u64 * PAGE);
+        let map = |iommu: &mut IommuModel, bytes| {
+            iommu.map(address(bytes), &memory.part(0, bytes).unwrap(), DmaAccess::Read).unwrap();
+        };
+        let found = |iommu: &mut IommuModel, bytes| {
+            iommu.resolve(address(bytes), DmaAccess::Read).map(|(memory, _)| memory.len())
+        };
+        (1..=1000).for_each(|bytes| map(&mut iommu, bytes));
+        assert!((1..=1000).all(|bytes| found(&mut iommu, bytes) == Some(bytes)));
+        for bytes in (2..=1000).step_by(2) {
+            iommu.unmap(address(bytes), PAGE).unwrap();
+            map(&mut iommu, 1000 + bytes);
+        }
+        for bytes in 1..=2000 {
+            let is_mapped = (bytes <= 1000) == (bytes % 2 == 1);
+            assert_eq!(found(&mut iommu, bytes), is_mapped.then_some(bytes));
+        }
     }
 
     #[test]
