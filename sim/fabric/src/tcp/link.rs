@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use huygens_cassini::NodeId;
 use nix::errno::Errno;
+use nix::sys::epoll::EpollFlags;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::Breach;
@@ -42,9 +43,11 @@ pub(super) struct Link {
     pub(super) dialled: Option<NodeId>,
     pub(super) made_at: Instant,
     pause: Pause,
-    /// Epoll reports edges, so these hold until the socket says that it would block.
+    /// Epoll reports edges, so these hold until the socket would block, or a read empties it.
     may_read: bool,
     may_write: bool,
+    /// The stream's end is among what there is to read, and no further edge will tell of it.
+    is_ending: bool,
     /// It is on the list of links that are served.
     pub(super) is_busy: bool,
     /// It has been served since the last sweep.
@@ -86,14 +89,17 @@ impl Link {
             pause: Pause::NeedsInput,
             may_read: false,
             may_write: false,
+            is_ending: false,
             is_busy: false,
             was_used: true,
         })
     }
 
     /// Epoll has reported the socket.
-    pub(super) fn note_ready(&mut self) {
+    pub(super) fn note_ready(&mut self, events: EpollFlags) {
         (self.may_read, self.may_write) = (true, true);
+        self.is_ending |=
+            events.intersects(EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLHUP | EpollFlags::EPOLLERR);
     }
 
     /// Reads once, if there is nothing left to deliver, and says whether the peer has just proved
@@ -104,8 +110,10 @@ impl Link {
             return Err(Ending::Farewell);
         }
         if self.may_read && self.pause == Pause::NeedsInput {
+            let most = self.session.read_bytes();
             match self.session.read_from(&self.socket) {
                 Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+                Ok(length) => self.may_read = self.is_ending || length == most,
                 outcome => self.may_read = !would_block(outcome.map(drop))?,
             }
         }
@@ -133,7 +141,7 @@ impl Link {
             if outcome.is_err() {
                 let _ = self.socket.shutdown(Shutdown::Both);
                 self.session.discard_output();
-                self.may_read = true;
+                (self.may_read, self.is_ending) = (true, true);
             }
         }
     }

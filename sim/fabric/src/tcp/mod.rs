@@ -48,6 +48,8 @@ const MAX_UNPROVED: usize = 256;
 const REDIAL_DELAY: Duration = Duration::from_millis(20);
 /// While the sockets are quiet, one poll in this many pays for a system call to look at them.
 const QUIET_POLLS: u32 = 32;
+/// The sockets that one look learns of. The next look gets the rest.
+const EVENTS_PER_LOOK: usize = 16;
 
 /// What a peer did that ends its link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -82,6 +84,7 @@ pub(crate) struct TcpCable {
     busy: Vec<usize>,
     /// A socket has been ready since the last tick.
     is_lively: bool,
+    has_just_delivered: bool,
     polls: u32,
 }
 
@@ -113,6 +116,7 @@ impl TcpCable {
             links: Slab::new(),
             busy: Vec::new(),
             is_lively: false,
+            has_just_delivered: false,
             polls: 0,
         })
     }
@@ -137,14 +141,15 @@ impl TcpCable {
 
     /// Accepts new links, and notes which have work for [`Cable::receive`]. It never blocks.
     pub(crate) fn serve_sockets(&mut self) {
-        let mut events = [EpollEvent::empty(); 64];
+        let mut events = [EpollEvent::empty(); EVENTS_PER_LOOK];
         let count = self.sockets.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
         self.is_lively |= count > 0;
-        for token in events[..count].iter().map(EpollEvent::data) {
+        for event in &events[..count] {
+            let token = event.data();
             if token == LISTENER {
                 self.accept_some();
             } else if let Some(link) = self.links.get_mut(token as usize) {
-                link.note_ready();
+                link.note_ready(event.events());
                 self.mark_busy(token as usize);
             }
         }
@@ -201,7 +206,10 @@ impl TcpCable {
     }
 
     fn add(&mut self, link: Link) -> io::Result<usize> {
-        let edges = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
+        let edges = EpollFlags::EPOLLIN
+            | EpollFlags::EPOLLOUT
+            | EpollFlags::EPOLLRDHUP
+            | EpollFlags::EPOLLET;
         self.sockets.add(&link, EpollEvent::new(edges, self.links.vacant_key() as u64))?;
         Ok(self.links.insert(link))
     }
@@ -331,7 +339,8 @@ impl Cable for TcpCable {
 
     fn receive(&mut self, receiver: &mut impl Receiver) -> bool {
         self.polls = self.polls.wrapping_add(1);
-        if self.is_lively || self.polls.is_multiple_of(QUIET_POLLS) {
+        // What follows a packet is often the step that sends the next, which a look would delay.
+        if self.is_lively && !self.has_just_delivered || self.polls.is_multiple_of(QUIET_POLLS) {
             self.serve_sockets();
         }
         let (mut took_any, mut position) = (false, 0);
@@ -348,6 +357,7 @@ impl Cable for TcpCable {
             link.is_busy = link.has_work();
             link.is_busy
         });
+        self.has_just_delivered = took_any;
         took_any
     }
 }

@@ -15,9 +15,13 @@ use super::handshake::{Caller, Challenge, Handshake, Identity};
 use crate::{Departure, Filling, Receiver, Reception, Request, Response};
 
 /// The most bytes of requests, and of the responses owed to them, that a link has under way.
-const WINDOW_BYTES: usize = 512 << 10;
-/// The most that one read takes, once the peer is known. Before that, a stranger gets little room.
-const READ_BYTES: usize = 2 * MAX_FRAME_BYTES;
+const WINDOW_BYTES: usize = 2 << 20;
+/// With this many bytes of responses unwritten, no more requests are answered.
+const MAX_OUTPUT_BYTES: usize = 512 << 10;
+/// What one read takes, once the peer is known: more each time that there is as much to be had.
+/// Before that, a stranger gets little room.
+const LEAST_READ_BYTES: usize = 2 * MAX_FRAME_BYTES;
+const MOST_READ_BYTES: usize = 16 * MAX_FRAME_BYTES;
 const HANDSHAKE_READ_BYTES: usize = 256;
 
 /// One end of a TCP cable's link. It trusts nothing that it reads.
@@ -26,6 +30,7 @@ pub struct Session {
     stage: Stage,
     is_dialler: bool,
     input: Frames,
+    read_bytes: usize,
     /// The handshake's messages. Frames wait behind them, and until the peer has proved itself.
     handshake_output: Buffer,
     output: Frames,
@@ -77,6 +82,7 @@ impl Session {
             is_dialler: matches!(handshake, Handshake::Greeting { .. }),
             stage: Stage::Proving(Box::new(handshake)),
             input: Frames::default(),
+            read_bytes: LEAST_READ_BYTES,
             handshake_output,
             output: Frames::default(),
             unanswered: VecDeque::new(),
@@ -90,10 +96,18 @@ impl Session {
     /// # Errors
     /// Those of `source`.
     pub fn read_from(&mut self, mut source: impl Read) -> io::Result<usize> {
-        let most = if self.caller().is_some() { READ_BYTES } else { HANDSHAKE_READ_BYTES };
+        let most = self.read_bytes();
         let length = source.read(self.input.buffer.room(most))?;
         self.input.buffer.commit(length);
+        if length == self.read_bytes {
+            self.read_bytes = MOST_READ_BYTES.min(2 * length);
+        }
         Ok(length)
+    }
+
+    /// The most that [`Self::read_from`] takes.
+    pub(super) fn read_bytes(&self) -> usize {
+        if self.caller().is_some() { self.read_bytes } else { HANDSHAKE_READ_BYTES }
     }
 
     /// Writes all that may be sent to `sink`.
@@ -187,7 +201,7 @@ impl Session {
         peer: NodeId,
         receiver: &mut impl Receiver,
     ) -> Result<Option<Pause>, Breach> {
-        if self.output.buffer.bytes().len() >= WINDOW_BYTES {
+        if self.output.buffer.bytes().len() >= MAX_OUTPUT_BYTES {
             return Ok(Some(Pause::NeedsOutput));
         }
         let Some((header, payload)) = self.input.first()? else {
@@ -253,6 +267,7 @@ impl Session {
 
     /// Gives back the memory that an idle link does not need.
     pub(super) fn release_memory(&mut self) {
+        self.read_bytes = LEAST_READ_BYTES;
         self.input.buffer.release();
         self.handshake_output.release();
         self.output.buffer.release();

@@ -199,6 +199,41 @@ fn a_node_that_closes_is_forgotten() {
     until(&mut [hub], |[hub]| !hub.cable.reaches(id) && hub.cable.links.is_empty());
 }
 
+/// Epoll tells of both at once, and the read that gets the bytes is a short one.
+#[test]
+fn an_end_of_stream_that_comes_with_the_last_bytes_is_noticed() {
+    let mut nodes = star::<2>();
+    let [hub, leaver] = &mut nodes;
+    assert_eq!(leaver.put(hub.id(), b"last"), Departure::Sent);
+    let (_, link) = leaver.cable.links.iter().next().unwrap();
+    SockRef::from(link).shutdown(Shutdown::Write).unwrap();
+    let [hub, _leaver] = nodes;
+    let mut alone = [hub];
+    until(&mut alone, |[hub]| hub.cable.links.is_empty());
+    assert_eq!(alone[0].echo.requests, [b"last"]);
+}
+
+#[test]
+fn polling_alone_moves_packets_with_few_links_and_with_many() {
+    fn exchange<const COUNT: usize>() {
+        let (mut nodes, deadline) = (star::<COUNT>(), Instant::now() + PATIENCE);
+        let hub = nodes[0].id();
+        for sent in 1..=3 {
+            for node in &mut nodes[1..] {
+                assert_eq!(node.put(hub, b"next"), Departure::Sent);
+            }
+            while nodes[1..].iter().any(|node| node.echo.responses.len() < sent) {
+                assert!(Instant::now() < deadline, "a packet was left in its socket");
+                for node in &mut nodes {
+                    node.cable.receive(&mut node.echo);
+                }
+            }
+        }
+    }
+    exchange::<2>();
+    exchange::<{ 2 * EVENTS_PER_LOOK + 2 }>();
+}
+
 #[test]
 fn a_wrong_secret_lets_no_packet_through() {
     let mut nodes = [Node::new(0, SECRET), Node::new(1, b"another sixteen bytes")];

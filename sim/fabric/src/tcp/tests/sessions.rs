@@ -137,6 +137,15 @@ fn a_response_that_is_unasked_for_or_of_the_wrong_size_is_a_breach() {
 }
 
 #[test]
+fn reads_grow_with_a_stream_up_to_a_limit_and_shrink_when_it_ends() {
+    let (_, _, mut answerer) = open_link();
+    let frames = [(); 5].map(|()| answerer.read_from(io::repeat(0)).unwrap() / MAX_FRAME_BYTES);
+    assert_eq!(frames, [2, 4, 8, 16, 16]);
+    answerer.release_memory();
+    assert_eq!(answerer.read_bytes(), 2 * MAX_FRAME_BYTES);
+}
+
+#[test]
 fn a_peer_that_asks_and_never_reads_gets_one_window_of_responses() {
     let ((sender, _, mut answerer), mut echo) = (open_link(), Echo::default());
     let gets = framed(&[(&sender.get(1).encode()[..], 0); 20]);
