@@ -64,7 +64,10 @@ pub(super) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<()> 
     let filling = Instant::now();
     ensure!((0..entries).all(is_served), "the cache gave a registration of other pages");
     let miss = filling.elapsed().as_secs_f64() * 1e9 / f64::from(entries as u32);
-    ensure!(cache.statistics().entries == entries, "nothing is cached: the monitor is {monitor}");
+    ensure!(
+        cache.statistics().entries == entries,
+        "nothing is cached: the monitor is {monitor}; try another, such as --monitor memhooks"
+    );
 
     let mut random = 1_u64;
     let samples = Samples::over_time(|| {

@@ -122,7 +122,7 @@ impl Pair {
     }
 }
 
-/// Posts `operation` `window` times and takes the completions, `rounds` times over.
+/// Posts `operation` `window` times, sharing doorbells, and takes the completions, `rounds` times over.
 fn time(
     endpoint: &mut Endpoint,
     operation: Operation<'_>,
@@ -132,9 +132,10 @@ fn time(
 ) -> anyhow::Result<f64> {
     let start = Instant::now();
     for _ in 0..rounds {
-        for _ in 0..window {
-            endpoint.post(operation)?;
+        for _ in 1..window {
+            endpoint.post(operation.deferred())?;
         }
+        endpoint.post(operation)?;
         for _ in 0..window {
             let completion = poll_for_completion(endpoint)?;
             if let Err(error) = completion.result {
