@@ -28,7 +28,7 @@ const BOTTOM: i32 = 44;
 /// Where the two are equally fast, and how far from there one is twice as fast.
 const LEVEL: i32 = 420;
 const DOUBLING: f64 = 80.0;
-/// The axis ends at so many doublings each way. A longer bar is cut off.
+/// The axis ends at so many doublings each way. A longer bar is cut off, and marked.
 const DOUBLINGS: i32 = 2;
 
 // The plot brings its own paper, so that it reads alike on light and dark pages.
@@ -106,6 +106,10 @@ impl Sheet<'_> {
             self.0.draw(&PathElement::new(ends.map(|it| (across(speed_of(it)), height)), INK))?;
         }
         let plain = font(15, FontStyle::Normal, INK);
+        if speed.log2().abs() > f64::from(DOUBLINGS) {
+            let (mark, side) = if speed > 1.0 { ("»", HPos::Right) } else { ("«", HPos::Left) };
+            self.write(mark, (across(speed), height), side, &plain)?;
+        }
         self.write(&row.title, (MARGIN + 12, height), HPos::Left, &plain)?;
         let bold = font(15, FontStyle::Bold, INK);
         let beyond_the_axis = across(f64::MAX) + 56;

@@ -17,7 +17,7 @@ pub(crate) struct Figures(BTreeMap<Run, Vec<f64>>);
 pub(crate) struct Comparison<'a> {
     pub(crate) row: &'a Row,
     pub(crate) subject: Sample,
-    /// Of the reference's setting that has the best median.
+    /// At its best setting.
     pub(crate) reference: Sample,
     pub(crate) reference_name: &'a str,
     /// The subject's figure divided by the reference's, in each round.
@@ -45,18 +45,24 @@ impl Figures {
     }
 
     pub(crate) fn compare<'a>(&self, row: &'a Row) -> Comparison<'a> {
-        let sample = |run: &Run| Sample::of(self.0[run].iter().copied());
-        let cost = |run: &Run| sample(run).median() * if run.unit().is_time() { 1.0 } else { -1.0 };
+        let sample = |figures: &[f64]| Sample::of(figures.iter().copied());
+        let cost = |figure: f64| if row.subject.unit().is_time() { figure } else { -figure };
+        let median_cost = |run: &Run| cost(sample(&self.0[run]).median());
         let (best, reference_name) = (row.references.iter())
-            .min_by(|(one, _), (other, _)| cost(one).total_cmp(&cost(other)))
+            .min_by(|(one, _), (other, _)| median_cost(one).total_cmp(&median_cost(other)))
             .expect("every row has a reference");
-        let pairs = zip(&self.0[&row.subject], &self.0[best]);
+        let (subject, mut reference) = (&self.0[&row.subject], self.0[best].clone());
+        for (setting, _) in row.references.iter().filter(|_| row.best_in_each_round) {
+            for (best, &figure) in zip(&mut reference, &self.0[setting]) {
+                *best = if cost(figure) < cost(*best) { figure } else { *best };
+            }
+        }
         Comparison {
             row,
-            subject: sample(&row.subject),
-            reference: sample(best),
+            subject: sample(subject),
+            reference: sample(&reference),
             reference_name,
-            ratios: Sample::of(pairs.map(|(subject, reference)| subject / reference)),
+            ratios: Sample::of(zip(subject, &reference).map(|(ours, theirs)| ours / theirs)),
         }
     }
 }

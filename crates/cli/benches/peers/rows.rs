@@ -1,15 +1,13 @@
 //! What is compared with what, and the targets.
 
 use crate::cache::Users;
-use crate::rma::{Contender, Measure};
+use crate::rma::{Contender, Measure, RingSetting};
 use crate::run::{Run, Unit};
 use crate::scale::Things;
 use crate::software::Provider;
 
 const SHM: [(Provider, &str); 2] =
     [(Provider::Shm, "shm"), (Provider::ShmWithoutCma, "shm, no CMA")];
-/// Which is the fastest depends on whether the two cores share a cache.
-const RING_PIECE_KIBIBYTES: [usize; 4] = [16, 64, 128, 256];
 
 /// One ratio: the figure of `subject` divided by that of a reference in the same round.
 pub(crate) struct Row {
@@ -18,6 +16,8 @@ pub(crate) struct Row {
     pub(crate) subject: Run,
     /// One reference at each of its settings, with their names. The one with the best median counts.
     pub(crate) references: Vec<(Run, String)>,
+    /// The best setting is taken anew in each round, as if the reference adapted like Huygens.
+    pub(crate) best_in_each_round: bool,
     /// The worst ratio that will do: the highest for a time, and the lowest for a rate.
     pub(crate) must: Option<f64>,
     pub(crate) aim: Option<f64>,
@@ -26,7 +26,15 @@ pub(crate) struct Row {
 impl Row {
     fn new(name: &str, title: &str, subject: Run) -> Self {
         let (name, title) = (name.into(), title.into());
-        Self { name, title, subject, references: Vec::new(), must: None, aim: None }
+        Self {
+            name,
+            title,
+            subject,
+            references: Vec::new(),
+            best_in_each_round: false,
+            must: None,
+            aim: None,
+        }
     }
 
     fn rma(group: &str, prefix: &str, measure: Measure, contender: Contender) -> Self {
@@ -110,10 +118,9 @@ fn beside_ucx(measure: Measure) -> Row {
 
 fn beside_ring(measure: Measure) -> Row {
     let row = Row::rma("ring", "", measure, Contender::Huygens).aim(0.9);
-    RING_PIECE_KIBIBYTES.into_iter().fold(row, |row, piece_kibibytes| {
-        let name = format!("bare ring, {piece_kibibytes} KiB pieces");
-        row.beside(Run::Rma(measure, Contender::Ring { piece_kibibytes }), &name)
-    })
+    let beside =
+        |row: Row, setting| row.beside(Run::Rma(measure, Contender::Ring(setting)), "bare ring");
+    Row { best_in_each_round: true, ..RingSetting::ALL.into_iter().fold(row, beside) }
 }
 
 fn through_provider(measure: Measure) -> Row {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use huygens::{Access, Atomic, Completion, Domain, Endpoint, Operation, Region, RemoteRegion};
 
 use super::{Transport, Verb};
-use crate::memory::Memory;
+use crate::memory::{Memory, WORD_BYTES};
 
 /// A region of `memory` that peers may read and write.
 #[expect(unsafe_code, reason = "the region is of heap memory that the bench owns")]
@@ -62,9 +62,11 @@ impl Transport for End {
             Verb::Read => Operation::get(&self.region, place),
             Verb::FetchAdd => Operation::fetch_atomic(Atomic::Sum(1_u64), place),
         };
-        for _ in 0..count {
-            self.endpoint.post(operation)?;
+        let is_small_write = verb == Verb::Write && self.memory.bytes() == WORD_BYTES;
+        for _ in 1..count {
+            self.endpoint.post(if is_small_write { operation.deferred() } else { operation })?;
         }
+        self.endpoint.post(operation)?;
         for _ in 0..count {
             let completion = next_success(&mut self.endpoint)?;
             if verb == Verb::FetchAdd {

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::measure::Measure;
 use self::measure::Verb;
+pub(crate) use self::ring::RingSetting;
 use crate::memory::{Memory, pattern};
-use crate::pair::{Role, Worker};
+use crate::pair::{Role, Worker, timed};
 use crate::software::{Provider, Software};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,10 +28,8 @@ pub(crate) enum Contender {
     Libfabric(Provider),
     /// UCX's posix transport.
     Ucx,
-    /// Two copies through shared memory, in pieces of this size, and nothing else.
-    Ring {
-        piece_kibibytes: usize,
-    },
+    /// Two copies through shared memory, and nothing else.
+    Ring(RingSetting),
 }
 
 /// One end of a connection between two processes' memories, which have the same size.
@@ -68,9 +67,7 @@ pub(crate) fn work(
             part.play(libfabric::End::open(library, provider, worker.role, verb, memory)?)
         }
         Contender::Ucx => part.play(ucx::End::open(&software.libucp(), memory)?),
-        Contender::Ring { piece_kibibytes } => {
-            part.play(ring::End::open(worker.role, verb, piece_kibibytes << 10, memory)?)
-        }
+        Contender::Ring(setting) => part.play(ring::End::open(worker.role, verb, setting, memory)?),
     }
 }
 
@@ -98,7 +95,7 @@ impl Part<'_> {
                 memory.set(word, value);
             }
         };
-        self.worker.time(window * windows, |batch| {
+        let mut run_batch = |batch: u64| {
             if verb == Verb::Write {
                 mark_ends(batch + 1);
             }
@@ -116,7 +113,8 @@ impl Part<'_> {
                 }
             }
             Ok(())
-        })?;
+        };
+        self.worker.time(window * windows, |batch| timed(|| run_batch(batch)))?;
         if verb == Verb::Read { memory.check_all(pattern) } else { Ok(()) }
     }
 

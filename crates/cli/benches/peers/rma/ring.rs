@@ -2,7 +2,7 @@
 //! copies pieces into a ring while the other copies them out. It has no headers, checks,
 //! translation or completions, and both sides know in advance what will be asked.
 
-#![expect(unsafe_code, reason = "the copies are plain memcpy, as a bare ring's would be")]
+#![expect(unsafe_code, reason = "the copies check nothing, as a bare ring's would not")]
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::{hint, process};
 
 use anyhow::{Context, Result, ensure};
-use huygens_bus::{Memory as Mapping, PAGE_BYTES};
+use huygens_bus::{Memory as Mapping, PAGE_BYTES, VolatileSlice, cpu_cache};
+use serde::{Deserialize, Serialize};
 
 use super::{Transport, Verb};
 use crate::memory::{Memory, WORD_BYTES};
@@ -30,11 +31,29 @@ enum Counter {
     Consumed,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct RingSetting {
+    piece_bytes: usize,
+    /// Pieces go into the ring by stores that pass the cache, and not by `memcpy`.
+    streams: bool,
+}
+
+impl RingSetting {
+    /// Which is the fastest depends on whether the two cores share a cache.
+    pub(crate) const ALL: [Self; 4] = [
+        Self { piece_bytes: 32 << 10, streams: false },
+        Self { piece_bytes: 128 << 10, streams: false },
+        Self { piece_bytes: 32 << 10, streams: true },
+        Self { piece_bytes: 128 << 10, streams: true },
+    ];
+}
+
 pub(super) struct End {
     /// The target's is the one that both use.
     shared: Mapping,
     memory: Memory,
     piece_bytes: usize,
+    streams: bool,
     role: Role,
     verb: Verb,
     /// The pieces that this side has copied.
@@ -44,11 +63,17 @@ pub(super) struct End {
 }
 
 impl End {
-    pub(super) fn open(role: Role, verb: Verb, piece_bytes: usize, memory: Memory) -> Result<Self> {
+    pub(super) fn open(
+        role: Role,
+        verb: Verb,
+        setting: RingSetting,
+        memory: Memory,
+    ) -> Result<Self> {
+        let RingSetting { piece_bytes, streams } = setting;
         let fits = verb != Verb::FetchAdd && memory.bytes().is_multiple_of(piece_bytes);
         ensure!(fits, "the ring only reads and writes whole pieces");
         let shared = Mapping::shareable(PAGE_BYTES + SLOTS as usize * piece_bytes)?;
-        Ok(Self { shared, memory, piece_bytes, role, verb, copied: 0, allowed: 0 })
+        Ok(Self { shared, memory, piece_bytes, streams, role, verb, copied: 0, allowed: 0 })
     }
 
     fn counter(&self, counter: Counter) -> &AtomicU64 {
@@ -77,7 +102,12 @@ impl End {
             let slot = self.shared.as_ptr().as_ptr().add(in_ring);
             let piece = self.memory.start().add(in_memory);
             let (from, to) = if is_producer { (piece, slot) } else { (slot, piece) };
-            from.copy_to_nonoverlapping(to, self.piece_bytes);
+            if is_producer && self.streams {
+                let [from, to] = [from, to].map(|it| VolatileSlice::new(it, self.piece_bytes));
+                cpu_cache::copy_past_cache(from, to);
+            } else {
+                from.copy_to_nonoverlapping(to, self.piece_bytes);
+            }
         }
         self.copied += 1;
         self.counter(own).store(self.copied, Release);
