@@ -219,7 +219,7 @@ mod tests {
 
     #[test]
     fn format_1_is_extended_and_written_as_it_always_has() {
-        const SAMPLE: &str = include_str!("../../../../fixtures/findings/format1.json");
+        const SAMPLE: &str = include_str!("format1.json");
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, SAMPLE).unwrap();
         let (findings, mut expected) = (writing_to(file.path()), read(file.path()));

@@ -26,8 +26,7 @@ impl Bar for RecordingBar {
 }
 
 fn vectors(kind: &str) -> Vec<Value> {
-    let mut all: Value =
-        serde_json::from_str(include_str!("../../../../fixtures/vectors.json")).unwrap();
+    let mut all: Value = serde_json::from_str(include_str!("vectors.json")).unwrap();
     serde_json::from_value(all[kind].take()).unwrap()
 }
 
