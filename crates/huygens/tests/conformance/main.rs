@@ -18,9 +18,9 @@ mod rig;
 mod server;
 mod transfers;
 
-use std::env;
 use std::process::{self, ExitCode};
 use std::sync::Arc;
+use std::{env, iter};
 
 use huygens::Translation;
 use libtest_mimic::{Arguments, Trial};
@@ -37,9 +37,9 @@ macro_rules! cases {
 }
 use cases;
 
-const CASES: [&[Case]; 7] = [
+/// Those that every backend can run.
+const CASES: [&[Case]; 6] = [
     messages::CASES,
-    counters::CASES,
     registration::CASES,
     transfers::CASES,
     atomics::CASES,
@@ -101,8 +101,12 @@ fn trials(rig: Rig) -> Vec<Trial> {
     for (mode_name, mode) in MODES.into_iter().filter(|&(_, mode)| rig.offers(mode)) {
         let prefix = format!("{}::{mode_name}", rig.backend());
         for (direction_name, direction) in DIRECTIONS {
-            for &(name, case) in CASES.into_iter().flatten() {
-                let (is_ignored, rig) = (!rig.can_go(direction), Arc::clone(&rig));
+            let groups = CASES.into_iter().map(|cases| (cases, true));
+            let groups = groups.chain([(counters::CASES, rig.has_counters())]);
+            for (&(name, case), is_offered) in
+                groups.flat_map(|(cases, is_offered)| cases.iter().zip(iter::repeat(is_offered)))
+            {
+                let (is_ignored, rig) = (!is_offered || !rig.can_go(direction), Arc::clone(&rig));
                 let trial = Trial::test(format!("{prefix}::{direction_name}::{name}"), move || {
                     let pair = rig.pair(mode, direction)?;
                     case(&pair);

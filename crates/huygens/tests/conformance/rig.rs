@@ -1,12 +1,16 @@
 //! The device under test, its peer, and what the tests share.
 
 use std::collections::BTreeMap;
+use std::env;
+use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use huygens::{Access, Domain, Endpoint, Region, RemoteRegion, Translation};
 use huygens_bus::lock;
 use libtest_mimic::Failed;
+
+use crate::hosted;
 
 /// Only a failing test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -89,6 +93,13 @@ impl Rig {
             Translation::PassThrough => !sides.any(|side| side.name.starts_with("cxi:")),
             _ => true,
         }
+    }
+
+    /// Our stand-in for HPE's library can trap a counter's doorbell only on x86-64.
+    pub(crate) fn has_counters(&self) -> bool {
+        let is_stand_in =
+            env::var_os("HUYGENS_LIBCXI").is_some_and(|path| hosted::drop_in() == Path::new(&path));
+        cfg!(target_arch = "x86_64") || !(self.is_hosted() && is_stand_in)
     }
 
     pub(crate) fn can_go(&self, direction: Direction) -> bool {
