@@ -79,7 +79,7 @@ fn pack(
     let mut archive = base_image(packages, &programs.command, addresses)?;
     archive.add_directory("/tests");
     for (name, path) in PROGRAMS.iter().zip(&programs.tests) {
-        archive.add_file(&format!("/tests/{name}"), &programs::stripped(path)?);
+        archive.add_program(&format!("/tests/{name}"), path)?;
     }
     Ok(fs::write(image, archive.finish())?)
 }
@@ -112,6 +112,6 @@ fn base_image(
         archive.add_file(&name, &fs::read(module.path())?);
     }
     archive.add_directory("/bin");
-    archive.add_file("/bin/huygens", &programs::stripped(command)?);
+    archive.add_program("/bin/huygens", command)?;
     Ok(archive)
 }

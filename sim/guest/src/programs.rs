@@ -1,4 +1,4 @@
-//! Builds the guest's test programs, linked statically since it has no libraries.
+//! Builds the guest's programs. They are the host's own, and take its libraries with them.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -23,17 +23,12 @@ pub(crate) struct Programs {
 }
 
 pub(crate) fn build() -> Result<Programs> {
+    // With `--workspace` the features are those of `cargo test --workspace`, whose build this shares.
     let artifacts = messages(
         cargo()
-            .args([
-                "build",
-                "-phuygens-cli",
-                "--bin=huygens",
-                "--message-format=json-render-diagnostics",
-            ])
-            .args(["--target=x86_64-unknown-linux-gnu", "-phuygens", "-phuygens-sim-guest"])
-            .args(PROGRAMS.map(|name| format!("--test={name}")))
-            .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"),
+            .args(["build", "--locked", "--workspace", "--message-format=json-render-diagnostics"])
+            .arg("--bin=huygens")
+            .args(PROGRAMS.map(|name| format!("--test={name}"))),
     )?;
     let path_of = |name: &&str| {
         let mut named = artifacts.iter().filter(|artifact| artifact["target"]["name"] == *name);
@@ -66,4 +61,12 @@ pub(crate) fn stripped(program: &Path) -> Result<Vec<u8>> {
     let bytes = fs::read(&copy)?;
     fs::remove_file(&copy)?;
     Ok(bytes)
+}
+
+/// The shared libraries that a program needs, and their loader.
+pub(crate) fn libraries_of(program: &Path) -> Result<Vec<PathBuf>> {
+    let output = Command::new("ldd").arg(program).output().context("cannot run ldd")?;
+    ensure!(output.status.success(), "ldd cannot read {}", program.display());
+    let listing = String::from_utf8(output.stdout)?;
+    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(Into::into).collect())
 }
