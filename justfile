@@ -7,6 +7,9 @@ build:
     cargo build --release --workspace
     ln -sf libhuygens_fi.so "${CARGO_TARGET_DIR:-target}/release/libhuygens-fi.so"
 
+# Make the archive, under target/dist: the command, the libraries, the header and the manuals.
+dist: (xtask "dist")
+
 # Send a file to a second process by RMA.
 demo file="README.md":
     cargo run --release -- demo {{ quote(file) }}
@@ -35,6 +38,16 @@ test-guest:
 [positional-arguments]
 test-ofi *filters:
     crates/cli/tests/ofi/run.sh "$@"
+
+# Try the archive, `cargo install`, the packaged crates, and a crate that depends on ours.
+test-install: (xtask "check-sources") dist (xtask "check-archive")
+
+# Run the demo, the tests and each command as a hosted CI container would.
+test-container: dist (xtask "container-cargo run --release -- demo README.md") (xtask "container-cargo test --workspace") (xtask "check-limits")
+
+[private]
+xtask task:
+    cargo run --locked --quiet --package huygens-xtask -- {{ task }}
 
 # Format the code.
 format:

@@ -11,6 +11,7 @@ mod devices;
 mod doctor;
 mod input;
 mod log;
+mod manuals;
 mod output;
 mod partner;
 #[cfg(feature = "sim")]
@@ -24,7 +25,7 @@ mod sim;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use huygens::{Domain, ErrorKind};
 use huygens_backend::{DeviceName, OpenError};
 use input::BadInput;
@@ -102,6 +103,9 @@ enum Command {
     /// The second process of `bench`
     #[command(hide = true)]
     BenchTarget(bench::TargetArguments),
+    /// The man pages and completions for the archive
+    #[command(hide = true)]
+    WriteManuals(manuals::Arguments),
 }
 
 impl Common {
@@ -156,6 +160,7 @@ fn main() -> ExitCode {
         },
         Command::DemoTarget => demo::run_target(&common),
         Command::BenchTarget(arguments) => bench::run_target(&common, &arguments),
+        Command::WriteManuals(arguments) => manuals::run(Arguments::command(), &arguments),
     };
     match outcome {
         Err(error) if !error.is::<output::ReaderLeft>() => {

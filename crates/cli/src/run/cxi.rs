@@ -67,13 +67,14 @@ pub(super) struct StandIn(TempDir);
 impl StandIn {
     /// Also moves this process, which must have one thread, to where it sees the NIC.
     pub(super) fn install() -> anyhow::Result<Self> {
-        let library = libraries::folder_of(&[libraries::LIBCXI])?.join(libraries::LIBCXI);
+        let library = libraries::LIBCXI.find()?;
         let folder = Builder::new().prefix("huygens-cxi-").tempdir();
         let folder = folder
             .and_then(|folder| symlink(library, folder.path().join(abi::SONAME)).map(|()| folder));
         let folder = folder.context("cannot make a folder; check TMPDIR")?;
         leave_the_hosts_mounts().context(
-            "cannot make a mount namespace; allow unprivileged user namespaces, or run as root",
+            "--cxi cannot make a mount namespace; allow unprivileged user namespaces or run as \
+             root, and in a container let the seccomp profile allow unshare and mount",
         )?;
         show_nic().context("cannot cover /sys/class; the job needs the right to mount a tmpfs")?;
         Ok(Self(folder))

@@ -7,6 +7,8 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
+use anyhow::Context;
+
 const PROVIDER: &str = "huygens";
 const MONITOR_VARIABLE: &str = "FI_MR_CACHE_MONITOR";
 const CONTROL_VARIABLE: &str = "HUYGENS_CTL";
@@ -40,8 +42,11 @@ const OPEN_MPI: &[(&str, &str)] = &[
 const NO_OTHER_HOOKS: &[(&str, &str)] =
     &[("UCX_MEM_EVENTS", "no"), ("OMPI_MCA_memory", "^patcher")];
 
-/// Makes libfabric, MPICH and Open MPI use the provider in `folder`, and nothing else.
-pub(super) fn select_provider(command: &mut Command, folder: &Path) {
+/// Makes libfabric, MPICH and Open MPI use the provider in the file `library`, and nothing else.
+pub(super) fn select_provider(command: &mut Command, library: &Path) -> anyhow::Result<()> {
+    let folder = env::join_paths(library.parent()).with_context(|| {
+        format!("libfabric cannot load {}; move it to a path with no colon", library.display())
+    })?;
     command.env("FI_PROVIDER_PATH", folder).env("FI_PROVIDER", PROVIDER);
     // The provider would prefer these to the job's own device and fabric.
     command.env_remove("FI_HUYGENS_DEVICE").env_remove("FI_HUYGENS_FABRIC");
@@ -49,6 +54,7 @@ pub(super) fn select_provider(command: &mut Command, folder: &Path) {
     if env::var(MONITOR_VARIABLE).is_ok_and(|name| name.trim().eq_ignore_ascii_case("memhooks")) {
         command.envs(NO_OTHER_HOOKS.iter().copied());
     }
+    Ok(())
 }
 
 /// Lets `huygens ctl` talk to the job's processes, unless the caller has said otherwise.

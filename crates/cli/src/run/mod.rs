@@ -50,7 +50,7 @@ pub(crate) fn run(common: &Common, arguments: &Arguments) -> anyhow::Result<Exit
     if let Some(stand_in) = &stand_in {
         stand_in.select(&mut command)?;
     } else {
-        environment::select_provider(&mut command, &libraries::folder_of(libraries::PROVIDER)?);
+        environment::select_provider(&mut command, &libraries::PROVIDER.find()?)?;
     }
     environment::open_control_sockets(&mut command);
 

@@ -14,6 +14,7 @@ mod fake_host;
 mod faults;
 mod hooks;
 mod hosted;
+mod installation;
 mod listening;
 mod log;
 mod log_system_calls;

@@ -3,14 +3,13 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Output};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use tempfile::{TempDir, tempdir_in};
 
+use crate::installation::Installation;
 use crate::{assert_bad_input, succeeded};
 
 const NO_NIC: &str = "no process opened a NIC";
@@ -18,33 +17,9 @@ const OPEN_A_NIC: &str = "bin/huygens csr read c_mb_sts_rev";
 const ONE_FINDING: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/findings/format1.json");
 
-/// The command in `bin`, and a file with the provider's name, which nothing here loads.
-struct Installation(TempDir);
-
 impl Installation {
-    fn with(provider: &str) -> Self {
-        let installation = Self(tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
-        for folder in ["bin", "lib"] {
-            fs::create_dir(installation.path(folder)).unwrap();
-        }
-        fs::hard_link(env!("CARGO_BIN_EXE_huygens"), installation.path("bin/huygens")).unwrap();
-        fs::write(installation.path(provider), "").unwrap();
-        installation
-    }
-
     fn new() -> Self {
-        Self::with("lib/libhuygens-fi.so")
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().canonicalize().unwrap().join(name)
-    }
-
-    fn run(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(self.path("bin/huygens"));
-        command.arg("run").args(arguments).current_dir(&self.0).env_remove("HUYGENS_DEVICE");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command
+        Self::with("lib/huygens/libhuygens-fi.so")
     }
 
     fn shell(&self, script: &str) -> Command {
@@ -64,41 +39,42 @@ fn complaints(output: &Output) -> String {
 }
 
 #[test]
-fn a_cxi_job_sees_a_nic_and_the_hosts_devices_and_the_host_sees_no_change() {
-    let installation = Installation::with("lib/libhuygens_libcxi.so");
-    let script = "cd /sys/class; cat net/hsn0/operstate net/lo/mtu; readlink net/hsn0/device; \
-                  echo $FI_PROVIDER; readlink ${LD_LIBRARY_PATH%%:*}/libcxi.so.1";
-    let had_nic = fs::exists("/sys/class/cxi").unwrap();
-    let output = installation.run(&["--cxi", "--", "sh", "-ec", script]).output().unwrap();
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    if !may_mount() {
-        return assert!(!output.status.success() && complaint.contains("cannot"), "{complaint}");
-    }
-    let mtu = fs::read_to_string("/sys/class/net/lo/mtu").unwrap();
-    let library = installation.path("lib/libhuygens_libcxi.so");
-    let expected = format!("up\n{mtu}0000:41:00.0\ncxi\n{}\n", library.display());
-    assert_eq!(String::from_utf8_lossy(&output.stdout), expected, "{complaint}");
-    assert_eq!(fs::exists("/sys/class/cxi").unwrap(), had_nic);
-}
-
-/// A container often may not, and then the job must be refused.
-fn may_mount() -> bool {
-    ["-m", "-Urm"].iter().any(|namespaces| {
-        let mut probe = Command::new("unshare");
-        probe.args([namespaces, "mount", "-t", "tmpfs", "tmpfs", "/sys/class"]);
-        probe.output().is_ok_and(|output| output.status.success())
-    })
-}
-
-#[test]
 fn the_provider_is_found_beside_the_command_or_in_lib() {
-    for (file, folder) in [("bin/libhuygens_fi.so", "bin"), ("lib/libhuygens-fi.so", "lib")] {
+    for (file, folder) in [
+        ("bin/libhuygens_fi.so", "bin"),
+        ("lib/huygens/libhuygens-fi.so", "lib/huygens"),
+        ("lib/libhuygens-fi.so", "lib"),
+    ] {
         let installation = Installation::with(file);
         let found = succeeded(installation.shell("echo $FI_PROVIDER_PATH").output().unwrap());
         assert_eq!(found.trim(), installation.path(folder).to_str().unwrap());
     }
-    let output = Installation::with("lib/other.so").run(&["true"]).output().unwrap();
-    assert!(output.status.code() == Some(1) && complaints(&output).contains("just build"));
+}
+
+/// Under `/usr`, the `libcxi.so.1` in `lib` is HPE's.
+#[test]
+fn a_missing_library_comes_with_the_commands_that_install_it() {
+    let installation = Installation::with("lib/libcxi.so.1");
+    for (arguments, package, file) in [
+        (&["true"][..], "-p huygens-provider\n", "lib/huygens/libhuygens-fi.so"),
+        (&["--cxi", "true"], "-p huygens-libcxi\n", "lib/huygens/libcxi.so.1"),
+    ] {
+        let output = installation.run(arguments).output().unwrap();
+        let (advice, file) = (complaints(&output), installation.path(file));
+        assert!(output.status.code() == Some(1) && advice.contains(package), "{output:?}");
+        assert!(advice.ends_with(&format!("'{}'\n", file.display())), "{advice}");
+    }
+}
+
+#[test]
+fn a_path_that_libfabric_would_split_is_refused() {
+    let installation = Installation::new();
+    fs::create_dir(installation.path("a:b")).unwrap();
+    for folder in ["bin", "lib"] {
+        fs::rename(installation.path(folder), installation.path("a:b").join(folder)).unwrap();
+    }
+    let output = Command::new(installation.path("a:b/bin/huygens")).args(["run", "true"]).output();
+    assert!(complaints(&output.unwrap()).contains("no colon"));
 }
 
 #[test]
