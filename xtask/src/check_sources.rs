@@ -1,10 +1,9 @@
 //! Builds Huygens from its sources in each way that a user would, outside the checkout.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{demo, places};
@@ -15,7 +14,7 @@ const CHEAP_RELEASE: [(&str, &str); 3] = [
     ("CARGO_PROFILE_RELEASE_LTO", "off"),
     ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16"),
 ];
-const IN_EVERY_PACKAGE: [&str; 4] = ["LICENSE-APACHE", "LICENSE-MIT", "NOTICE", "README.md"];
+const IN_EACH_PUBLISHED: [&str; 4] = ["LICENSE-APACHE", "LICENSE-MIT", "NOTICE", "README.md"];
 
 pub(crate) fn run() -> Result<()> {
     let scratch = places::scratch()?;
@@ -91,42 +90,36 @@ fn depend_on_the_library(shell: &Shell, url: &str) -> Result<()> {
 
 /// Cargo's own verification builds each package alone, and so the lower ones many times over.
 fn build_packages(shell: &Shell, target: &Path) -> Result<()> {
-    let (workspace, published) = (shell.create_dir("packages")?, published_packages(shell)?);
     let manifest = places::checkout().join("Cargo.toml");
     shell.remove_path(target.join("package"))?;
     let options = ["--locked", "--workspace", "--no-verify", "--allow-dirty", "--quiet"];
     cmd!(shell, "cargo package {options...} --manifest-path {manifest}").run()?;
 
-    let _inside = shell.push_dir(&workspace);
+    let _inside = shell.push_dir(shell.create_dir("packages")?);
     let mut manifest =
         String::from("[workspace]\nresolver = '3'\nmembers = ['huygens*']\n[patch.crates-io]\n");
-    for name in &published {
-        let folder = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
+    let suffix = concat!("-", env!("CARGO_PKG_VERSION"), ".crate");
+    for package in shell.read_dir(target.join("package"))? {
+        let file = package.file_name().unwrap_or_default().to_string_lossy();
+        let Some(name) = file.strip_suffix(suffix) else { continue };
         // Packages have one fixed date, by which cargo would take an earlier build for fresh.
-        cmd!(shell, "tar --extract --touch --file {target}/package/{folder}.crate")
-            .quiet()
-            .run()?;
-        for file in IN_EVERY_PACKAGE.map(|file| PathBuf::from(&folder).join(file)) {
-            ensure!(shell.path_exists(&file), "there is no {}", file.display());
+        let options = ["--extract", "--touch", "--strip-components=1", "--directory", name];
+        shell.create_dir(name)?;
+        cmd!(shell, "tar {options...} --file {package}").quiet().run()?;
+        if !shell.read_file(format!("{name}/Cargo.toml"))?.contains("publish = false") {
+            for file in IN_EACH_PUBLISHED {
+                ensure!(shell.path_exists(format!("{name}/{file}")), "{name} has no {file}");
+            }
         }
-        writeln!(manifest, "{name} = {{ path = '{folder}' }}")?;
+        writeln!(manifest, "{name} = {{ path = '{name}' }}")?;
     }
     shell.write_file("Cargo.toml", manifest)?;
     shell.copy_file(places::checkout().join("Cargo.lock"), "Cargo.lock")?;
     cmd!(shell, "cargo build --release --workspace").run()?;
 
-    let built = shell.create_dir("built")?;
+    let built = shell.create_dir("../built")?;
     for file in ["huygens", "libhuygens_fi.so", "libhuygens_libcxi.so"] {
         shell.copy_file(target.join("release").join(file), &built)?;
     }
     demo::check(&built.join("huygens"))
-}
-
-fn published_packages(shell: &Shell) -> Result<Vec<String>> {
-    let _inside = shell.push_dir(places::checkout());
-    let metadata = cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
-    let packages = metadata["packages"].as_array().context("cargo listed no packages")?;
-    let published = packages.iter().filter(|package| package["publish"].is_null());
-    Ok(published.filter_map(|package| Some(package["name"].as_str()?.into())).collect())
 }

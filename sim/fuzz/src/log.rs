@@ -4,7 +4,7 @@ use huygens::log::{LogReader, Record};
 
 use crate::script::Script;
 
-const SAMPLE: &[u8] = include_bytes!("../../../fixtures/log-v1.log");
+const SAMPLE: &[u8] = include_bytes!("log-v1.log");
 const HEADER_BYTES: usize = 4096;
 
 /// Reads a log that is damaged, and must then give no record but its own. Or reads one whose
