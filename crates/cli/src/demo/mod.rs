@@ -23,8 +23,9 @@ use crate::partner::Side;
 
 /// What a listener and its peer must agree on.
 const ROLE: &str = "demo";
-const WINDOW_BYTES: usize = 4 << 20;
-const WINDOWS: usize = 4;
+/// All the windows together fit under the usual `ulimit -l` of 8 MiB, with room for the rings.
+const WINDOW_BYTES: usize = 2 << 20;
+const WINDOWS: usize = 3;
 /// After the windows, the word that the sender writes: the bytes sent so far.
 const PUBLISHED_OFFSET: usize = WINDOWS * WINDOW_BYTES;
 /// In a cache line of its own, the word that the target writes: the last published value that it

@@ -7,7 +7,7 @@ use tempfile::tempdir;
 
 use crate::{assert_bad_input, huygens, json, run_with_input, succeeded, text};
 
-const WINDOW: usize = 4 << 20;
+const WINDOW: usize = 2 << 20;
 
 /// No two windows hold the same.
 fn pattern(length: usize) -> Vec<u8> {
@@ -18,7 +18,7 @@ fn pattern(length: usize) -> Vec<u8> {
 fn files_of_every_shape_arrive_whole() {
     let folder = tempdir().unwrap();
     let (original, copy) = (folder.path().join("-a \"file\"\n"), folder.path().join("copy"));
-    for length in [5 * WINDOW + 1, 4 * WINDOW, WINDOW - 1, 2049, 1, 0] {
+    for length in [4 * WINDOW + 1, 3 * WINDOW, WINDOW - 1, 2049, 1, 0] {
         fs::write(&original, pattern(length)).unwrap();
         let result = json(&["demo", original.to_str().unwrap(), "--out", copy.to_str().unwrap()]);
         assert_eq!((&result["bytes"], &result["verified"]), (&length.into(), &true.into()));
