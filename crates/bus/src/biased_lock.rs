@@ -76,20 +76,20 @@ impl<T> BiasedLock<T> {
     }
 
     /// Waits for the lock.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> BiasedGuard<'_, T> {
         let hold = self.take_seat().unwrap_or_else(|| self.wait_in_queue());
         BiasedGuard { value: &self.value, hold }
     }
 
     /// Like [`Self::lock`], but gives `None` in place of waiting.
-    #[inline]
+    #[inline(always)]
     pub fn try_lock(&self) -> Option<BiasedGuard<'_, T>> {
         let hold = self.take_seat().or_else(|| self.try_queue())?;
         Some(BiasedGuard { value: &self.value, hold })
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_seat(&self) -> Option<Hold<'_>> {
         let thread = current_thread();
         let bias = self.bias.load(Relaxed);
@@ -216,8 +216,19 @@ impl<T> Drop for BiasedGuard<'_, T> {
 /// Never 0, and no other living thread's.
 #[inline]
 fn current_thread() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: by the ABI a thread's control block starts with its own address. Reading that spares
+    // a call.
+    unsafe {
+        let block: usize;
+        std::arch::asm!("mov {}, fs:0", out(reg) block, options(nostack, preserves_flags, pure, readonly));
+        block
+    }
+    #[cfg(not(target_arch = "x86_64"))]
     // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    unsafe {
+        libc::pthread_self() as usize
+    }
 }
 
 fn membarrier(command: libc::c_int) -> bool {
