@@ -18,7 +18,8 @@ use crate::Nic;
 use crate::command_queues::{Halt, Queue};
 use crate::completion::Completion;
 use crate::counting::Tally;
-use crate::outbound::{Buffer, Payload};
+use crate::outbound::Buffer;
+use crate::payload::Payload;
 
 /// A command of any form that sends a message. Inline commands are recast as DMA commands.
 struct Message {
@@ -59,11 +60,11 @@ impl Nic {
                 if !state.restricted() && payload.bytes().len() > MAX_INLINE_UNRESTRICTED {
                     return Err(ReturnCode::CMD_INVALID_ARG.into());
                 }
-                inline.extend(payload.bytes());
+                inline.set(&payload);
                 from_inline(&state, &InlineHeader::from_words(command.words()), inline.len())
             }
             Command::InlineMessage(command, payload) => {
-                inline.extend(payload.bytes());
+                inline.set(&payload);
                 let header =
                     InlineHeader::new().with_opcode(DmaOpcode::PUT).with_dfa(command.dfa());
                 let mut message = from_inline(&state, &header, inline.len());
@@ -71,7 +72,8 @@ impl Nic {
                     .with_match_bits(command.match_bits())
                     .with_header_data(command.header_data())
                     .with_user_ptr(command.user_ptr());
-                Message { is_small: true, ..message }
+                // Compiled knowing its form, it is spared most of the checks.
+                return self.accept_message(id, queue, &Message { is_small: true, ..message });
             }
             Command::SmallAtomic(header, payload) => {
                 let command = InlineAtomicCommand::from_words(header.words())
@@ -293,6 +295,7 @@ fn dma_atomic(command: &DmaAtomicCommand, inline: &mut Payload) -> Message {
     }
 }
 
+#[inline(always)]
 fn from_inline(state: &InlineStateCommand, header: &InlineHeader, length: usize) -> Message {
     let command = DmaCommand::new()
         .with_opcode(header.opcode())
@@ -335,5 +338,5 @@ fn inline_atomic(
 
 #[inline]
 fn push_operand(inline: &mut Payload, operand: u128, function: AtomicFunction) {
-    inline.extend_from_slice(&operand.to_le_bytes()[..function.operand_type.bytes().unwrap_or(0)]);
+    inline.push_operand(operand, function.operand_type.bytes().unwrap_or(0));
 }

@@ -33,6 +33,7 @@ mod msix;
 mod outbound;
 mod packet_tracking;
 mod paging;
+mod payload;
 mod portal_lookup;
 mod readiness;
 mod registers;

@@ -15,7 +15,7 @@ use huygens_cassini::{
 use crate::Nic;
 use crate::command_check::owned;
 use crate::command_queues::Halt;
-use crate::lists::{EntryIndex, ListId, list_of};
+use crate::lists::{Entry, EntryIndex, ListId, list_of};
 use crate::registers::Location;
 use crate::target_events::{entry_event, target_event};
 
@@ -100,12 +100,15 @@ impl Nic {
         } else if portal.list(list).append_disabled() && !command.restart_seq() {
             ReturnCode::NO_SPACE
         } else {
-            self.disable_appends((id, list), false);
-            let rest = if is_priority {
-                self.match_unexpected(&portal, *command, context)
-            } else {
-                Some(*command)
-            };
+            if portal.list(list).append_disabled() {
+                self.disable_appends((id, list), false);
+            }
+            let rest =
+                if is_priority && self.blocks.lists.ends((id, PortalList::UNEXPECTED)).is_some() {
+                    self.match_unexpected(&portal, *command, context)
+                } else {
+                    Some(*command)
+                };
             let Some(rest) = rest else { return Ok(()) };
             self.link(&portal, rest, context)
         };
@@ -187,42 +190,66 @@ impl Nic {
         if in_use >= self.registers.get(engine::POOL_LIMITS.at(pool)).max_alloc() {
             return None;
         }
-        let lowest_free = |word: usize| {
-            let free = self.registers.get(free_word(engine, word));
-            (free != 0).then(|| free.trailing_zeros() as usize * FREE_WORDS_PER_ENGINE + word)
+        let index = loop {
+            let spare =
+                self.blocks.lists.spares[engine].pop().or_else(|| self.find_spares(engine))?;
+            let (word, bit) = place_in_mask(spare);
+            if self.registers.get(word) & bit != 0 {
+                break spare;
+            }
         };
-        let candidates = || (0..FREE_WORDS_PER_ENGINE).filter_map(lowest_free);
-        let in_first_row = candidates().find(|&index| index < FREE_WORDS_PER_ENGINE);
-        let within_engine = in_first_row.or_else(|| candidates().min())?;
-        let index = EntryIndex::new(engine, within_engine);
         // Software may have freed an entry that was still linked.
-        self.blocks.lists.remove(index);
+        if self.blocks.lists.entry(index).is_some() {
+            self.blocks.lists.remove(index);
+        }
         self.mark_free(index, false);
         self.change_pool_use(pool, 1);
         Some(index)
     }
 
+    /// Gives the lowest free entry, and keeps as spares the others that have the same bit.
+    #[cold]
+    fn find_spares(&mut self, engine: usize) -> Option<EntryIndex> {
+        let words = || {
+            (0..FREE_WORDS_PER_ENGINE)
+                .map(|word| (word, self.registers.get(free_word(engine, word))))
+        };
+        let bit =
+            words().map(|(_, free)| free.trailing_zeros()).min().filter(|&bit| bit < u64::BITS)?;
+        let free = words().rev().filter(|(_, free)| free >> bit & 1 != 0);
+        let spares = &mut self.blocks.lists.spares[engine];
+        spares.extend(
+            free.map(|(word, _)| {
+                EntryIndex::new(engine, bit as usize * FREE_WORDS_PER_ENGINE + word)
+            }),
+        );
+        spares.pop()
+    }
+
     /// Unlinks an entry and returns it to its pool.
+    #[inline(never)]
     pub(crate) fn free_entry(&mut self, index: EntryIndex) {
-        let Some(entry) = self.blocks.lists.remove(index) else { return };
-        self.show_list_ends(list_of(&entry.command));
+        let Some((list, pool)) = self.blocks.lists.remove(index) else { return };
+        self.show_list_ends(list);
         self.mark_free(index, true);
-        self.change_pool_use(index.engine() * POOLS_PER_ENGINE + usize::from(entry.pool), -1);
+        self.blocks.lists.spares[index.engine()].push(index);
+        self.change_pool_use(index.engine() * POOLS_PER_ENGINE + usize::from(pool), -1);
     }
 
+    #[inline(always)]
     fn mark_free(&mut self, index: EntryIndex, is_free: bool) {
-        let within = usize::from(index.within_engine());
-        let (word, bit) = (within % FREE_WORDS_PER_ENGINE, within / FREE_WORDS_PER_ENGINE);
-        let change = |free: u64| free & !(1 << bit) | u64::from(is_free) << bit;
-        self.registers.update(free_word(index.engine(), word), change);
+        let (word, bit) = place_in_mask(index);
+        self.registers.update(word, |free| if is_free { free | bit } else { free & !bit });
     }
 
+    #[inline(always)]
     fn change_pool_use(&mut self, pool: usize, change: i16) {
         self.registers.update(engine::POOL_USE.at(pool), |pool| {
             pool.with_num_allocated(pool.num_allocated().saturating_add_signed(change))
         });
     }
 
+    #[inline(always)]
     pub(crate) fn show_list_ends(&mut self, (id, list): ListId) {
         let ends = self.blocks.lists.ends((id, list));
         let (head, tail) =
@@ -246,7 +273,7 @@ impl Nic {
     /// them, so a driver that forgets to runs out.
     pub(crate) fn follow_portal_rewrite(&mut self, at: Location, _: u64) {
         let id = PortalId::wrapping(at.entry);
-        if !matches!(at.word, 1 | 2) || self.blocks.lists.is_empty() {
+        if !matches!(at.word, 1 | 2) || self.blocks.lists.is_unused() {
             return;
         }
         let portal = self.registers.get(engine::PORTALS.at(id));
@@ -260,7 +287,7 @@ impl Nic {
     /// Of an entry's words, only the link to the next and a header's place are modelled.
     pub(crate) fn list_entry_word(&self, at: Location) -> u64 {
         let (lists, index) = (&self.blocks.lists, EntryIndex(at.entry as u16));
-        let link = lists.entry(index).and_then(|entry| entry.next).map_or(0, |next| {
+        let link = lists.entry(index).and_then(Entry::next).map_or(0, |next| {
             ListLink::new().with_vld(true).with_addr(next.within_engine()).words()[at.word]
         });
         let place = lists.header(index).map(|header| HeaderPlace::of(header.place()));
@@ -268,6 +295,17 @@ impl Nic {
     }
 }
 
+/// The word of the mask of free entries that has this one, and its bit there.
+#[inline(always)]
+fn place_in_mask(index: EntryIndex) -> (Register<u64>, u64) {
+    let within = usize::from(index.within_engine());
+    (
+        free_word(index.engine(), within % FREE_WORDS_PER_ENGINE),
+        1 << (within / FREE_WORDS_PER_ENGINE),
+    )
+}
+
+#[inline(always)]
 fn free_word(engine: usize, word: usize) -> Register<u64> {
     engine::FREE_MASK.at(engine * FREE_WORDS_PER_ENGINE + word).viewed_as()
 }

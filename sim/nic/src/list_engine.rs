@@ -243,7 +243,7 @@ impl Nic {
 
     #[inline(always)]
     fn search_list(
-        &self,
+        &mut self,
         id: PortalId,
         list: PortalList,
         portal: &Portal,

@@ -1,7 +1,10 @@
 //! The list entries, and the lists that they form.
 //!
 //! The hardware walks a list to find a match. The model gives the same answer from an index by
-//! match bits, so that a portal with thousands of regions is as quick as one with a single one.
+//! match bits, so that a portal with thousands of regions or receives is as quick as one with a
+//! single one. Entries are indexed only once a search has to go past the head of a long list.
+
+use std::collections::hash_map;
 
 use huygens_cassini::command::ListCommand;
 use huygens_cassini::csr::list_engine::ENTRIES_PER_ENGINE;
@@ -10,6 +13,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::unexpected::Header;
+
+/// A list of no more entries is quicker walked than indexed.
+const LONGEST_WALK: usize = 4;
 
 /// An entry's place among those of all engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,27 +46,63 @@ pub(crate) struct Entry {
     pub(crate) pool: u8,
     /// A request has brought it into the cache of persistent entries.
     pub(crate) is_cached: bool,
-    pub(crate) next: Option<EntryIndex>,
-    previous: Option<EntryIndex>,
+    /// Its neighbours in its list, and once it is indexed, among those with its [`Key`].
+    in_list: Links,
+    in_index: Option<Links>,
     /// Rises with every append, and so orders entries that are indexed apart.
     sequence: u64,
 }
 
-/// Entries of one list with the same match bits, or (`None`) with any bits ignored.
-type Bucket = (ListId, Option<u64>);
+#[derive(Clone, Copy, Debug)]
+struct Links {
+    previous: Option<EntryIndex>,
+    next: Option<EntryIndex>,
+}
+
+/// The first and the last of some linked entries.
+type Ends = (EntryIndex, EntryIndex);
+
+/// A list's number, and the match bits that an entry of it does not ignore.
+type Key = (usize, u64);
+
+#[derive(Debug, Default)]
+struct List {
+    ends: Option<Ends>,
+    length: usize,
+    /// This entry and all behind it are not in the index.
+    first_unindexed: Option<EntryIndex>,
+    /// Each set of ignored bits that its indexed entries have, and how many have it.
+    masks: SmallVec<[(u64, usize); 1]>,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Lists {
     /// By engine, then by place within it, up to the highest one used.
     entries: [Vec<Option<Entry>>; 4],
-    /// The first and last entry of each list that is not empty.
-    ends: FxHashMap<ListId, (EntryIndex, EntryIndex)>,
-    buckets: FxHashMap<Bucket, SmallVec<[EntryIndex; 4]>>,
-    /// By portal, how many of its entries ignore any bits.
-    wildcards: Vec<u32>,
+    /// By number, up to the highest one used.
+    by_number: Vec<List>,
+    index: FxHashMap<Key, Ends>,
     /// What the entries of unexpected lists hold.
     headers: FxHashMap<EntryIndex, Header>,
+    /// By engine, entries to try before the mask of free ones is searched.
+    pub(crate) spares: [Vec<EntryIndex>; 4],
     appends: u64,
+}
+
+impl Entry {
+    pub(crate) fn next(&self) -> Option<EntryIndex> {
+        self.in_list.next
+    }
+
+    #[inline(always)]
+    fn agrees_with(&self, match_bits: u64) -> bool {
+        (self.command.match_bits() ^ match_bits) & !self.command.ignore_bits() == 0
+    }
+
+    fn key(&self) -> Key {
+        let command = &self.command;
+        (number_of(list_of(command)), command.match_bits() & !command.ignore_bits())
+    }
 }
 
 impl Lists {
@@ -69,20 +111,22 @@ impl Lists {
         self.entries[index.engine()].get(usize::from(index.within_engine()))?.as_ref()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.ends.is_empty()
+    pub(crate) fn is_unused(&self) -> bool {
+        self.appends == 0
     }
 
+    #[inline(always)]
     pub(crate) fn entry_mut(&mut self, index: EntryIndex) -> Option<&mut Entry> {
         self.entries[index.engine()].get_mut(usize::from(index.within_engine()))?.as_mut()
     }
 
-    #[inline]
-    pub(crate) fn ends(&self, list: ListId) -> Option<(EntryIndex, EntryIndex)> {
-        self.ends.get(&list).copied()
+    #[inline(always)]
+    pub(crate) fn ends(&self, list: ListId) -> Option<Ends> {
+        self.by_number.get(number_of(list))?.ends
     }
 
     /// Adds an entry at the end of the list that its command names. `index` must be free.
+    #[inline]
     pub(crate) fn append(
         &mut self,
         index: EntryIndex,
@@ -90,22 +134,26 @@ impl Lists {
         context: ContextId,
         pool: u8,
     ) {
-        let (list, bucket) = (list_of(&command), bucket_of(&command));
-        let ends = self.ends(list);
-        let previous = ends.map(|(_, last)| last);
-        if let Some(previous) = previous.and_then(|previous| self.entry_mut(previous)) {
-            previous.next = Some(index);
+        let number = number_of(list_of(&command));
+        if number >= self.by_number.len() {
+            self.by_number.resize_with(number + 1, List::default);
         }
-        self.ends.insert(list, (ends.map_or(index, |(first, _)| first), index));
-        self.buckets.entry(bucket).or_default().push(index);
-        *self.wildcards_of(list.0) += u32::from(bucket.1.is_none());
+        let list = &mut self.by_number[number];
+        list.length += 1;
+        list.first_unindexed.get_or_insert(index);
+        let in_list = extend(&mut list.ends, index);
+        if let Some(previous) = in_list.previous.and_then(|previous| self.entry_mut(previous)) {
+            previous.in_list.next = Some(index);
+        }
         self.appends += 1;
         let (entries, place) =
             (&mut self.entries[index.engine()], usize::from(index.within_engine()));
-        entries.resize(entries.len().max(place + 1), None);
-        let (next, sequence) = (None, self.appends);
+        if place >= entries.len() {
+            entries.resize(place + 1, None);
+        }
+        let (in_index, sequence) = (None, self.appends);
         entries[place] =
-            Some(Entry { command, context, pool, is_cached: false, next, previous, sequence });
+            Some(Entry { command, context, pool, is_cached: false, in_list, in_index, sequence });
     }
 
     /// Adds a header at the end of a portal's unexpected list. `index` must be free.
@@ -134,75 +182,137 @@ impl Lists {
         entries.filter_map(|(index, _)| Some((index, *self.headers.get(&index)?)))
     }
 
-    pub(crate) fn remove(&mut self, index: EntryIndex) -> Option<Entry> {
-        let entry =
-            self.entries[index.engine()].get_mut(usize::from(index.within_engine()))?.take()?;
-        let (list, bucket) = (list_of(&entry.command), bucket_of(&entry.command));
-        *self.wildcards_of(list.0) -= u32::from(bucket.1.is_none());
-        self.headers.remove(&index);
-        if let Some(previous) = entry.previous.and_then(|previous| self.entry_mut(previous)) {
-            previous.next = entry.next;
+    /// Takes an entry out of its list, and gives that list and its pool.
+    #[inline]
+    pub(crate) fn remove(&mut self, index: EntryIndex) -> Option<(ListId, u8)> {
+        let entry = self.entry(index)?;
+        let (id, pool, links) = (list_of(&entry.command), entry.pool, entry.in_list);
+        if entry.in_index.is_some() {
+            self.remove_from_index(index);
         }
-        if let Some(next) = entry.next.and_then(|next| self.entry_mut(next)) {
-            next.previous = entry.previous;
+        if id.1 == PortalList::UNEXPECTED {
+            self.headers.remove(&index);
         }
-        let (head, tail) = self.ends.remove(&list)?;
-        let head = if head == index { entry.next } else { Some(head) };
-        let tail = if tail == index { entry.previous } else { Some(tail) };
-        self.ends.extend(head.zip(tail).map(|ends| (list, ends)));
-        let mut members = self.buckets.remove(&bucket)?;
-        members.remove(members.iter().position(|&member| member == index)?);
-        self.buckets.extend((!members.is_empty()).then_some((bucket, members)));
-        Some(entry)
+        self.entries[index.engine()][usize::from(index.within_engine())] = None;
+        self.close_gap(links, |entry| Some(&mut entry.in_list));
+        let list = &mut self.by_number[number_of(id)];
+        list.length -= 1;
+        list.ends = list.ends.and_then(|ends| without(ends, links));
+        if list.first_unindexed == Some(index) {
+            list.first_unindexed = links.next;
+        }
+        Some((id, pool))
+    }
+
+    #[inline(always)]
+    fn close_gap(
+        &mut self,
+        Links { previous, next }: Links,
+        links: impl Fn(&mut Entry) -> Option<&mut Links>,
+    ) {
+        if let Some(before) = previous.and_then(|previous| links(self.entry_mut(previous)?)) {
+            before.next = next;
+        }
+        if let Some(after) = next.and_then(|next| links(self.entry_mut(next)?)) {
+            after.previous = previous;
+        }
+    }
+
+    #[inline(never)]
+    fn remove_from_index(&mut self, index: EntryIndex) -> Option<()> {
+        let entry = self.entry(index)?;
+        let (key, mask, links) = (entry.key(), entry.command.ignore_bits(), entry.in_index?);
+        self.close_gap(links, |entry| entry.in_index.as_mut());
+        if let hash_map::Entry::Occupied(mut ends) = self.index.entry(key) {
+            match without(*ends.get(), links) {
+                Some(rest) => ends.insert(rest),
+                None => ends.remove(),
+            };
+        }
+        self.by_number[key.0].masks.retain(|(known, count)| {
+            *count -= usize::from(*known == mask);
+            *count > 0
+        });
+        Some(())
+    }
+
+    #[inline(never)]
+    fn index_the_rest(&mut self, number: usize) -> Option<()> {
+        let mut next = self.by_number[number].first_unindexed.take();
+        while let Some(index) = next {
+            let entry = self.entry(index)?;
+            let (key, mask) = (entry.key(), entry.command.ignore_bits());
+            next = entry.next();
+            let ends = self.index.entry(key).or_insert((index, index));
+            let previous = Some(std::mem::replace(&mut ends.1, index)).filter(|&it| it != index);
+            self.entry_mut(index)?.in_index = Some(Links { previous, next: None });
+            if let Some(previous) = previous {
+                self.entry_mut(previous)?.in_index.as_mut()?.next = Some(index);
+            }
+            let masks = &mut self.by_number[number].masks;
+            match masks.iter_mut().find(|(known, _)| *known == mask) {
+                Some((_, count)) => *count += 1,
+                None => masks.push((mask, 1)),
+            }
+        }
+        Some(())
     }
 
     /// The first entry of a list, in append order, that `accepts` and whose match bits agree.
     #[inline(always)]
     pub(crate) fn first_match(
-        &self,
+        &mut self,
         list: ListId,
         match_bits: u64,
         accepts: impl Fn(&ListCommand) -> bool,
     ) -> Option<(EntryIndex, &Entry)> {
-        let exact = self.first_in((list, Some(match_bits)), &accepts);
-        if self.wildcards.get(list.0.index()).is_none_or(|&count| count == 0) {
-            return exact;
+        let List { ends, length, .. } = *self.by_number.get(number_of(list))?;
+        let (mut found, _) = ends?;
+        loop {
+            let entry = self.entry(found)?;
+            if entry.agrees_with(match_bits) && accepts(&entry.command) {
+                break;
+            }
+            if length > LONGEST_WALK {
+                found = self.look_up(number_of(list), match_bits, &accepts)?;
+                break;
+            }
+            found = entry.next()?;
         }
-        let wild = self.first_in((list, None), &|command: &ListCommand| {
-            (command.match_bits() ^ match_bits) & !command.ignore_bits() == 0 && accepts(command)
-        });
-        match (exact, wild) {
-            (Some(exact), Some(wild)) if wild.1.sequence < exact.1.sequence => Some(wild),
-            (exact, wild) => exact.or(wild),
-        }
+        Some((found, self.entry(found)?))
     }
 
-    #[inline(always)]
-    fn first_in(
-        &self,
-        bucket: Bucket,
+    #[inline(never)]
+    fn look_up(
+        &mut self,
+        number: usize,
+        match_bits: u64,
         accepts: &impl Fn(&ListCommand) -> bool,
-    ) -> Option<(EntryIndex, &Entry)> {
-        for &index in self.buckets.get(&bucket)? {
-            if let Some(entry) = self.entry(index)
-                && accepts(&entry.command)
+    ) -> Option<EntryIndex> {
+        if self.by_number[number].first_unindexed.is_some() {
+            self.index_the_rest(number);
+        }
+        let (mut found, mut sequence) = (None, u64::MAX);
+        for (mask, _) in &self.by_number[number].masks {
+            let mut next = self.index.get(&(number, match_bits & !mask)).map(|&(first, _)| first);
+            while let Some(entry) =
+                next.and_then(|it| self.entry(it)).filter(|it| it.sequence < sequence)
             {
-                return Some((index, entry));
+                if entry.agrees_with(match_bits) && accepts(&entry.command) {
+                    (found, sequence) = (next, entry.sequence);
+                    break;
+                }
+                next = entry.in_index.and_then(|links| links.next);
             }
         }
-        None
-    }
-
-    fn wildcards_of(&mut self, portal: PortalId) -> &mut u32 {
-        self.wildcards.resize(self.wildcards.len().max(portal.index() + 1), 0);
-        &mut self.wildcards[portal.index()]
+        found
     }
 
     /// The entries of a list in append order.
     pub(crate) fn walk(&self, list: ListId) -> impl Iterator<Item = (EntryIndex, &Entry)> {
         let at = |index| Some((index, self.entry(index)?));
         let first = self.ends(list).and_then(|(first, _)| at(first));
-        std::iter::successors(first, move |(_, entry)| at(entry.next?))
+        std::iter::successors(first, move |(_, entry)| at(entry.next()?))
     }
 
     pub(crate) fn find_buffer(&self, list: ListId, buffer: BufferId) -> Option<EntryIndex> {
@@ -212,10 +322,66 @@ impl Lists {
     }
 }
 
+#[inline(always)]
 pub(crate) fn list_of(command: &ListCommand) -> ListId {
     (command.ptlte_index(), command.ptl_list())
 }
 
-fn bucket_of(command: &ListCommand) -> Bucket {
-    (list_of(command), (command.ignore_bits() == 0).then(|| command.match_bits()))
+#[inline(always)]
+fn number_of((portal, list): ListId) -> usize {
+    portal.index() * PortalList::ALL.len() + usize::from(list.0)
+}
+
+/// Puts `index` last, and gives its links.
+#[inline(always)]
+fn extend(ends: &mut Option<Ends>, index: EntryIndex) -> Links {
+    let previous = ends.map(|(_, last)| last);
+    *ends = Some((ends.map_or(index, |(first, _)| first), index));
+    Links { previous, next: None }
+}
+
+/// What is left of `ends` once the entry that had `links` has gone.
+#[inline(always)]
+fn without((first, last): Ends, Links { previous, next }: Links) -> Option<Ends> {
+    previous.map_or(next, |_| Some(first)).zip(next.map_or(previous, |_| Some(last)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_always_finds_what_a_walk_would() {
+        let (mut lists, mut state) = (Lists::default(), 1_u64);
+        let mut draw = |bound: u64| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 33) % bound
+        };
+        let mut hits = 0;
+        for _ in 0..20_000 {
+            let (index, portal) =
+                (EntryIndex(draw(48) as u16), PortalId::wrapping(draw(2) as usize));
+            let (bits, sender) = (draw(8), BufferId::wrapping(draw(2) as usize));
+            if lists.remove(index).is_none() {
+                let command = (ListCommand::new().with_ptlte_index(portal).with_buffer_id(sender))
+                    .with_match_bits(draw(8))
+                    .with_ignore_bits([0, 0, 0, 1, 1, 6][draw(6) as usize]);
+                lists.append(index, command, ContextId::ZERO, 0);
+            }
+            if draw(4) == 0 {
+                let list = (portal, PortalList::PRIORITY);
+                let accepts = |command: &ListCommand| command.buffer_id() == sender;
+                let walked =
+                    lists.walk(list).find(|(_, it)| it.agrees_with(bits) && accepts(&it.command));
+                let walked = walked.map(|(index, _)| index);
+                assert_eq!(lists.first_match(list, bits, accepts).map(|(index, _)| index), walked);
+                hits += usize::from(walked.is_some());
+            }
+        }
+        assert!(hits > 1000);
+        for index in 0..48 {
+            lists.remove(EntryIndex(index));
+        }
+        assert!(lists.index.is_empty() && lists.by_number.iter().all(|list| list.masks.is_empty()));
+    }
 }

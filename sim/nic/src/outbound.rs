@@ -1,7 +1,6 @@
 //! The outbound engine: reads a message's data and cuts it into packets.
 
 use huygens_bus::VolatileSlice;
-use huygens_cassini::command::MAX_INLINE_RESTRICTED;
 use huygens_cassini::csr::telemetry;
 use huygens_cassini::{
     ConnectionSlot, ContextId, MatchId, NicAddress, NodeId, PACKET_PAYLOAD_BYTES, ReturnCode,
@@ -9,14 +8,12 @@ use huygens_cassini::{
 use huygens_sim_fabric::{Cable, Departure, Filling, Request, RequestKind};
 use huygens_sim_host::Host;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use crate::Nic;
 use crate::dma::{Direction, Fault};
 use crate::packet_tracking::{MessageSlot, Packet, SWEEPS_TO_TIME_OUT};
+use crate::payload::Payload;
 
-/// The bytes that a command carries itself. They never exceed the inline capacity.
-pub(crate) type Payload = SmallVec<[u8; MAX_INLINE_RESTRICTED.next_power_of_two()]>;
 /// No atomic's operand is larger.
 const MAX_OPERAND_BYTES: usize = 16;
 

@@ -5,6 +5,7 @@ use huygens_cassini::event::{TargetLongEvent, TargetShortEvent};
 use huygens_cassini::{EventSize, EventType, PortalId, ReturnCode};
 use huygens_sim_fabric::{PutForm, Request, RequestKind};
 
+#[inline(always)]
 pub(crate) fn target_event(
     portal: PortalId,
     event_type: EventType,
@@ -18,6 +19,7 @@ pub(crate) fn target_event(
 }
 
 /// An event about the entry that `command` made or names.
+#[inline(always)]
 pub(crate) fn entry_event(
     command: &ListCommand,
     event_type: EventType,
@@ -28,6 +30,7 @@ pub(crate) fn entry_event(
         .with_buffer_id(command.buffer_id())
 }
 
+#[inline(always)]
 pub(crate) fn request_event(
     portal: PortalId,
     request: &Request,

@@ -62,6 +62,12 @@ pub struct InlinePayload<'ring> {
 }
 
 impl InlinePayload<'_> {
+    /// The words that hold it, and how many of their bytes it has.
+    #[inline]
+    pub fn words(&self) -> (&[u64], usize) {
+        (&self.words[..self.length.div_ceil(8)], self.length)
+    }
+
     /// The payload, in memory order.
     pub fn bytes(&self) -> impl ExactSizeIterator<Item = u8> {
         (0..self.length).map(|index| self.words[index / 8].to_le_bytes()[index % 8])

@@ -51,12 +51,24 @@ impl CommandRing {
     }
 
     /// An inline matched message.
+    #[inline(always)]
     pub fn push_inline_message(
         &mut self,
         command: InlineMessageCommand,
         payload: &[u8],
     ) -> Result<(), PushError> {
         let command = command.with_opcode(DmaOpcode::SMALL_MESSAGE);
+        let mut padded = [[0; 8]; 4];
+        if let Some(room) = padded.as_flattened_mut().get_mut(..payload.len()) {
+            room.copy_from_slice(payload);
+            let header =
+                InlineHeader::from_words(command.words()).with_length(32 + payload.len() as u8);
+            let mut words = [0; 8];
+            words[..4].copy_from_slice(command.words());
+            words[4..].copy_from_slice(&padded.map(u64::from_le_bytes));
+            words[0] = typed(header, CommandType::IDC, CommandSize::BYTES_64).words()[0];
+            return self.push_sized(CommandSize::BYTES_64, &words);
+        }
         self.push_inline(command.words(), payload, MAX_INLINE_UNRESTRICTED, CommandSize::BYTES_64)
     }
 
@@ -97,6 +109,7 @@ impl CommandRing {
     }
 
     /// An append, search or unlink, as its opcode says.
+    #[inline]
     pub fn push_list(&mut self, command: ListCommand) -> Result<(), PushError> {
         self.push_words(typed(command, CommandType::CQ, CommandSize::BYTES_64).words())
     }

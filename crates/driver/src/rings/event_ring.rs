@@ -9,7 +9,7 @@ use huygens_bus::{Memory, PAGE_BYTES, Words};
 use huygens_cassini::csr::event_engine::SoftwareState;
 use huygens_cassini::event::{
     self, BLOCK_WORDS, Event, EventHeader, EventQueueStatus, FIRST_BLOCK, InitiatorShortEvent,
-    RESERVED_BLOCKS,
+    RESERVED_BLOCKS, TargetLongEvent,
 };
 use huygens_cassini::{EventSize, EventType, Layout, ReturnCode};
 
@@ -92,7 +92,7 @@ impl EventRing {
     /// Takes the next event if it is a complete, short ACK or REPLY. [`Self::take`] gives the same
     /// more slowly.
     #[inline(always)]
-    pub(super) fn take_short_answer(&mut self) -> Option<InitiatorShortEvent> {
+    pub fn take_short_answer(&mut self) -> Option<InitiatorShortEvent> {
         let [first, last] = self.words.get(self.read..)?.first_chunk()?;
         // The acquire pairs with the NIC's write of the last word, and makes the first valid.
         let last = last.load(Acquire);
@@ -104,6 +104,22 @@ impl EventRing {
             self.consume(InitiatorShortEvent::INFO.words);
             event
         })
+    }
+
+    /// Like [`Self::take_short_answer`], for a long PUT or LINK.
+    #[inline(always)]
+    pub fn take_long_put_or_link(&mut self) -> Option<TargetLongEvent> {
+        let header = self.next_header();
+        let words: &[_; BLOCK_WORDS] = self.words.get(self.read..)?.first_chunk()?;
+        let is_wanted = header.size == EventSize::BYTES_64
+            && matches!(header.event_type, EventType::PUT | EventType::LINK)
+            && self.read.is_multiple_of(BLOCK_WORDS)
+            // The acquire pairs with the NIC's write of the last word, and makes the rest valid.
+            && event::return_code_in(words[BLOCK_WORDS - 1].load(Acquire)) != ReturnCode::NO_EVENT;
+        let event =
+            is_wanted.then(|| TargetLongEvent::from_fn(|word| words[word].load(Relaxed)))?;
+        self.consume(BLOCK_WORDS);
+        Some(event)
     }
 
     #[inline(always)]

@@ -167,7 +167,7 @@ impl PacketTracking {
     /// Keeps the end of the payload of the packet that has this tag.
     #[inline(never)]
     pub(crate) fn keep(&mut self, tag: PacketTag, bytes: &[u8]) {
-        self.slots[tag.slot().index()].kept = bytes.into();
+        self.slots[tag.slot().index()].kept = SmallVec::from_slice(bytes);
     }
 
     /// Keeps all of its payload.
