@@ -96,19 +96,14 @@ impl RemoteDomain {
     ///
     /// # Errors
     /// If no region with that key could hold the address.
-    #[inline]
+    #[inline(always)]
     pub fn locate(
         &self,
         key: LocatingKey,
         virtual_address: u64,
         claims: Access,
     ) -> Result<RemoteRegion, Error> {
-        let (key, base) = key.split(virtual_address).ok_or_else(|| {
-            let message = format_args!(
-                "address {virtual_address:#x} is not in the remote region; give one of its owner's virtual addresses"
-            );
-            Error::new(ErrorKind::OutOfBounds, message)
-        })?;
+        let (key, base) = key.split(virtual_address).ok_or_else(|| outside(virtual_address))?;
         Ok(self.region(key, base, claims))
     }
 
@@ -118,6 +113,14 @@ impl RemoteDomain {
         let (length, traits) = (MAX_REMOTE_OFFSET, Traits::default());
         RemoteRegion { match_bits, base, length, access, traits, ..self.zero }
     }
+}
+
+#[cold]
+fn outside(address: u64) -> Error {
+    let message = format_args!(
+        "address {address:#x} is not in the remote region; give one of its owner's virtual addresses"
+    );
+    Error::new(ErrorKind::OutOfBounds, message)
 }
 
 #[cfg(test)]

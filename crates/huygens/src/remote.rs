@@ -83,15 +83,19 @@ impl RemoteRegion {
     ///
     /// # Errors
     /// If it lies before the region. One that lies after it fails the operation.
-    #[inline]
+    #[inline(always)]
     pub fn at_address(&self, address: u64) -> Result<RemotePlace<'_>, Error> {
         let base = self.base;
-        address.checked_sub(base).map(|offset| self.at(offset)).ok_or_else(|| {
-            let message = format_args!(
-                "address {address:#x} lies before the remote region, which starts at {base:#x}"
-            );
-            Error::new(ErrorKind::OutOfBounds, message)
-        })
+        address.checked_sub(base).map(|offset| self.at(offset)).ok_or_else(
+            #[cold]
+            #[inline(never)]
+            move || {
+                let message = format_args!(
+                    "address {address:#x} lies before the remote region, which starts at {base:#x}"
+                );
+                Error::new(ErrorKind::OutOfBounds, message)
+            },
+        )
     }
 
     /// Part of it.

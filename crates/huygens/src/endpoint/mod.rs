@@ -219,11 +219,11 @@ impl Endpoint {
     #[inline]
     pub fn take(&mut self) -> Result<Option<Completion>, Error> {
         self.domain.check_process()?;
-        let completion = self.take_ready()?;
-        if completion.is_none() {
+        let taken = self.take_ready();
+        if matches!(taken, Ok(None)) {
             self.note_empty_poll()?;
         }
-        Ok(completion)
+        taken
     }
 
     #[inline(always)]

@@ -33,6 +33,7 @@ pub(super) struct Prepared {
     pub(super) command: DmaCommand,
     pub(super) atomic: Option<RawAtomic>,
     pub(super) pending: Pending,
+    follows_reads: bool,
 }
 
 impl Prepared {
@@ -108,7 +109,10 @@ impl Endpoint {
         operation: &Operation<'_>,
         slot: u16,
     ) -> Result<OperationId, Error> {
-        let prepared = self.prepare(operation, slot)?;
+        let mut prepared = self.prepare(operation, slot)?;
+        if prepared.pending.summary.verb == Verb::Flush {
+            self.route_behind_fetches(&mut prepared, operation.place.region);
+        }
         let id = prepared.pending.id;
         let span = operation.span(prepared.pending.summary.length);
         self.enqueue(prepared)?;
@@ -119,6 +123,18 @@ impl Endpoint {
         self.posted += 1;
         self.unsynced.note(operation, span);
         Ok(id)
+    }
+
+    /// If only fetching atomics are under way, a flush that follows them on their own connection
+    /// needs no fence. It then orders no later write, which only a relaxed region relies on.
+    fn route_behind_fetches(&self, flush: &mut Prepared, region: &RemoteRegion) {
+        let fetches = self.fetching_atomics_in_flight;
+        if fetches > 0 && fetches == self.in_flight() && !region.traits.is_relaxed {
+            let reads = region.reads;
+            flush.command =
+                flush.command.with_dfa(reads.address).with_index_ext(reads.index_extension);
+            flush.follows_reads = true;
+        }
     }
 
     #[inline(always)]
@@ -164,7 +180,7 @@ impl Endpoint {
         };
         let command = self.command(operation, verb, &local);
         let command = command.with_event_send_disable(!ends_when_sent).with_user_ptr(id.0);
-        Ok(Prepared { command, atomic, pending })
+        Ok(Prepared { command, atomic, pending, follows_reads: false })
     }
 
     /// Sends what was prepared for the next free slot, which it then holds.
@@ -176,10 +192,12 @@ impl Endpoint {
 
     #[inline(always)]
     fn enqueue(&mut self, prepared: Prepared) -> Result<(), Error> {
-        let Prepared { command, atomic, pending } = prepared;
+        let Prepared { command, atomic, pending, follows_reads } = prepared;
         // A flush covers only its own connection, and fetching atomics write on the other.
         let must_fence = self.must_fence
-            || pending.summary.verb.flushes() && self.fetching_atomics_in_flight > 0;
+            || pending.summary.verb.flushes()
+                && self.fetching_atomics_in_flight > 0
+                && !follows_reads;
         let pushed = self.queues.enqueue(
             #[inline(always)]
             |ring| {

@@ -125,13 +125,18 @@ fn a_flush_makes_the_target_nic_flush_and_costs_no_extra_round_trip() {
     pair.endpoint.flush(pair.remote.range(100..104)).unwrap();
     assert_eq!((flushes(&pair), shape(&pair.cluster.take_trace()).as_str()), (1, "qqrr"));
 
-    // A fetching atomic travels on the other connection, which the NIC's flush does not cover.
-    pair.endpoint.post(Operation::fetch_atomic(Atomic::Sum(1_u8), pair.remote.at(0))).unwrap();
+    // A fetching atomic travels on the other connection, and a flush can follow only one of them.
+    let fetch = Operation::fetch_atomic(Atomic::Sum(1_u8), pair.remote.at(0));
+    pair.endpoint.post(fetch).unwrap();
     pair.endpoint.flush(&pair.remote).unwrap();
-    assert_eq!((flushes(&pair), shape(&pair.cluster.take_trace()).as_str()), (2, "qrqr"));
+    assert_eq!((flushes(&pair), shape(&pair.cluster.take_trace()).as_str()), (2, "qqrr"));
+    pair.endpoint.post(Operation::inject(b"data", pair.remote.at(100))).unwrap();
+    pair.endpoint.post(fetch).unwrap();
+    pair.endpoint.flush(&pair.remote).unwrap();
+    assert_eq!((flushes(&pair), shape(&pair.cluster.take_trace()).as_str()), (3, "qqrrqr"));
 
     pair.endpoint.put(&pair.buffer(&pattern(4096)), pair.remote.at(0)).unwrap();
-    assert_eq!(flushes(&pair), 3, "once for the message, not for each packet");
+    assert_eq!(flushes(&pair), 4, "once for the message, not for each packet");
 }
 
 #[test]
