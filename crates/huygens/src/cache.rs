@@ -10,15 +10,15 @@ use std::ops::Range;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
 
-use huygens_bus::{DmaAccess, Label, Memory};
+use huygens_bus::{DmaAccess, Label, Memory, VolatileSlice, cpu_cache};
 use huygens_mr_cache as mr_cache;
 use huygens_objects::Mapping;
 
 use crate::error::Lift;
 use crate::placement::Placement;
 use crate::{
-    Access, CacheStatistics, Domain, Endpoint, Error, ErrorKind, MonitorStatus, Region,
-    Registration, RemotePlace,
+    Access, CacheStatistics, Domain, Endpoint, Error, ErrorKind, Incoming, MonitorStatus, Region,
+    Registration, RemotePlace, Selector,
 };
 
 /// Tells the cache which errors evicting can cure.
@@ -27,6 +27,46 @@ struct Refusal(Error);
 impl mr_cache::Refusal for Refusal {
     fn is_shortage(&self) -> bool {
         self.0.limit().is_some()
+    }
+}
+
+/// Bytes for which `caller` has given the promise of [`Domain::register_raw`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Promised {
+    address: usize,
+    bytes: usize,
+    caller: &'static Location<'static>,
+}
+
+impl Promised {
+    #[inline]
+    pub(crate) fn len(self) -> usize {
+        self.bytes
+    }
+
+    /// Copies as much of `source` as fits, for a receive that has yet to complete.
+    #[inline]
+    pub(crate) fn fill_from(self, source: VolatileSlice<'_>) {
+        // SAFETY: the promise, which lasts until then.
+        let sink = unsafe {
+            VolatileSlice::new(ptr::with_exposed_provenance_mut(self.address), self.bytes)
+        };
+        cpu_cache::copy(source, sink);
+    }
+}
+
+impl Incoming<'_> {
+    /// Like [`Self::new`], into memory that is not a region. That is mapped through the cache, or
+    /// if it is short, the message may land in the messenger's own memory and be copied before it
+    /// completes. It cannot be [followed](Self::followed_by) by other parts.
+    ///
+    /// # Safety
+    /// As for [`Domain::register_raw`], for each receive that is posted with it.
+    #[inline]
+    #[track_caller]
+    pub unsafe fn cached(start: NonNull<u8>, bytes: usize, selector: Selector) -> Self {
+        let (address, caller) = (start.as_ptr().expose_provenance(), Location::caller());
+        Self::promised(Promised { address, bytes, caller }, selector)
     }
 }
 
@@ -58,22 +98,39 @@ impl Domain {
             return unsafe { self.register_raw(start, bytes, how.clone()) };
         }
         let (address, caller) = (start.as_ptr().expose_provenance(), Location::caller());
-        let range = address.checked_add(bytes).map(|end| address..end).ok_or_else(|| {
-            Error::invalid(format_args!("{bytes} bytes at {start:p} run past the last address"))
-        })?;
         let access = match how.dma_access() {
             DmaAccess::Read => mr_cache::Access::Read,
             DmaAccess::ReadWrite => mr_cache::Access::ReadWrite,
         };
-        // SAFETY: the NIC is only ever told of bytes for which some caller has given the promise.
-        let map = |range, access| unsafe { self.map_range(range, access, how.label(caller)) };
-        let lease = self.0.cache.get(range, access, map).map_err(|Refusal(error)| error)?;
+        let lease =
+            self.lease(Promised { address, bytes, caller }, access, || how.label(caller))?;
         let memory = lease.registration.memory().part(lease.offset, bytes);
         let memory = memory.expect("a lease covers the bytes that were asked for");
         // A mere local buffer shows as a user of its cache entry.
         let listing = if how.access.is_empty() { None } else { self.list(&memory, 0, how, caller) };
         let placement = Placement { mapping: lease.registration, memory, _listing: listing };
         self.region_on(placement, address as u64, how)
+    }
+
+    /// The cache's mapping of a receive's buffer, and where in it that starts.
+    #[inline]
+    pub(crate) fn lease_sink(&self, sink: Promised) -> Result<mr_cache::Lease<Mapping>, Error> {
+        self.lease(sink, mr_cache::Access::ReadWrite, || Registration::default().label(sink.caller))
+    }
+
+    #[inline]
+    fn lease(
+        &self,
+        Promised { address, bytes, .. }: Promised,
+        access: mr_cache::Access,
+        label: impl Fn() -> Label,
+    ) -> Result<mr_cache::Lease<Mapping>, Error> {
+        let range = address.checked_add(bytes).map(|end| address..end).ok_or_else(|| {
+            Error::invalid(format_args!("{bytes} bytes at {address:#x} run past the last address"))
+        })?;
+        // SAFETY: the NIC is only ever told of bytes for which some caller has given the promise.
+        let map = |range, access| unsafe { self.map_range(range, access, label()) };
+        self.0.cache.get(range, access, map).map_err(|Refusal(error)| error)
     }
 
     /// Drops the cache's mappings of a range. Call it after changing the range's pages in a way

@@ -15,8 +15,9 @@ impl Messenger {
     pub fn send(&self, outgoing: Outgoing<'_>, timeout: Duration) -> Result<(), Error> {
         let stage = self.gather(&outgoing)?;
         let outgoing = outgoing.staged_in(stage.as_ref());
-        let (id, left) = self
-            .post_patiently(timeout, |engine| engine.post_send(&outgoing, &self.handle.domain))?;
+        let (id, left) = self.post_patiently(timeout, |engine| {
+            engine.post_send(&outgoing, true, &self.handle.domain)
+        })?;
         let completion = self.finish(id, left)?;
         completion.map_or_else(|| Err(give_up("send", timeout)), |it| it.result)
     }
@@ -27,13 +28,12 @@ impl Messenger {
     /// If the receive is not valid or fails. [`ErrorKind::Cancelled`] means that no message came
     /// within `timeout`. Others are as for [`Self::send`].
     pub fn receive(&self, incoming: Incoming<'_>, timeout: Duration) -> Result<Envelope, Error> {
-        let stage = self.stage(&incoming)?;
-        let incoming = incoming.staged_in(stage.as_ref());
+        let mut sink = Some(self.sink_of(&incoming)?);
         if incoming.min_free.is_some() {
             return Err(Error::invalid("a receive for multiple messages cannot block; post it"));
         }
         let (id, left) = self.post_patiently(timeout, |engine| {
-            engine.post_receive(&incoming, &self.handle.domain)
+            engine.post_receive(&incoming, (&mut sink, None), true, &self.handle.domain)
         })?;
         let has_ended =
             |engine: &mut Engine| engine.shop.completions.reserved.get(&id)?.as_ref().map(drop);
@@ -55,19 +55,18 @@ impl Messenger {
     fn post_patiently(
         &self,
         timeout: Duration,
-        post: impl Fn(&mut Engine) -> Result<MessageId, Error>,
+        mut post: impl FnMut(&mut Engine) -> Result<MessageId, Error>,
     ) -> Result<(MessageId, Duration), Error> {
         let is_full = |outcome: &Result<_, Error>| {
             outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::QueueFull)
         };
-        let first = self.post(true, &post);
+        let first = self.post(&mut post);
         if !is_full(&first) {
             return Ok((first?, timeout));
         }
         let deadline = self.handle.scheduler().now() + timeout;
-        let posted = self
-            .handle
-            .block(timeout, |engine| Some(engine.launch(true, &post)).filter(|it| !is_full(it)))?;
+        let posted =
+            self.handle.block(timeout, |engine| Some(post(engine)).filter(|it| !is_full(it)))?;
         Ok((posted.unwrap_or(first)?, self.handle.scheduler().now().until(deadline)))
     }
 

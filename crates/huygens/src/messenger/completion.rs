@@ -9,7 +9,7 @@ use huygens_cassini::ReturnCode;
 
 use super::Peer;
 use super::description::Buffer;
-use super::layer::Layer;
+use super::layer::{Layer, Passage};
 use crate::{Counter, Error, ErrorKind};
 
 /// Names one send or receive among those of its messenger. Later ones compare greater.
@@ -101,18 +101,59 @@ pub(super) struct Completions {
     pub(super) has_news: bool,
     pub(super) layer: Layer,
     issued: u64,
+    /// How many there have been, quiet ones included.
+    pub(super) made: u64,
 }
 
 impl Completions {
+    #[inline]
     pub(super) fn ticket(&mut self, context: u64) -> Ticket {
         self.issued += 1;
         Ticket { id: MessageId(self.issued), context, is_quiet: false, counter: None }
     }
 
-    /// Keeps what a send or receive held, for a caller's thread to let go.
+    /// A completion that `is_reserved` will be kept for the caller that posts.
+    #[inline(always)]
+    pub(super) fn note_posted(
+        &mut self,
+        id: MessageId,
+        passage: Option<Passage<'_>>,
+        is_reserved: bool,
+    ) {
+        if let Some(passage) = passage {
+            self.layer.note_posted(id, passage);
+        }
+        if is_reserved {
+            self.reserved.insert(id, None);
+        }
+    }
+
+    /// Lets go of what a send or receive held. Whatever that would free is left for a caller's thread.
+    #[inline(always)]
     pub(super) fn keep(&mut self, ticket: Ticket, buffer: Option<Buffer>) {
-        self.leftovers.extend(buffer.map(|buffer| buffer.mapping as Leftover));
-        self.leftovers.extend(ticket.counter.map(|counter| counter.0 as Leftover));
+        if let Some(mapping) = buffer.and_then(|buffer| Arc::into_inner(buffer.mapping)) {
+            self.leftovers.push(Arc::new(mapping));
+        }
+        if let Some(counter) = ticket.counter {
+            self.leftovers.push(counter.0);
+        }
+    }
+
+    /// [`Self::report`] for a success, which is quick where only the queue is to hear of it.
+    #[inline(always)]
+    pub(super) fn report_success(&mut self, ticket: &Ticket, event: MessageEvent) {
+        if ticket.counter.is_some()
+            || self.listener.is_some()
+            || !self.layer.is_idle()
+            || !self.reserved.is_empty()
+        {
+            return self.report(ticket, event, Ok(()));
+        }
+        (self.has_news, self.made) = (true, self.made + 1);
+        if !ticket.is_quiet {
+            let Ticket { id, context, .. } = *ticket;
+            self.ready.push_back(MessageCompletion { id, context, result: Ok(()), event });
+        }
     }
 
     pub(super) fn report(
@@ -127,7 +168,7 @@ impl Completions {
         {
             counter.count(result.is_ok());
         }
-        self.has_news = true;
+        (self.has_news, self.made) = (true, self.made + 1);
         let is_wanted = !ticket.is_quiet || result.is_err();
         let completion =
             MessageCompletion { id: ticket.id, context: ticket.context, result, event };

@@ -5,17 +5,18 @@
 
 use std::sync::{Arc, Weak};
 
-use huygens_bus::{Job, Signal, Timestamp, Worker};
-use huygens_cassini::event::Event;
-use huygens_cassini::{BufferId, EventType, PortalList, ReturnCode};
+use huygens_bus::{Chore, Job, Signal, Timestamp, Worker};
+use huygens_cassini::{BufferId, PortalList};
 use huygens_driver::Device;
+use huygens_driver::rings::EventRing;
 use huygens_objects::PortalBinding;
 
 use super::completion::Completions;
-use super::description::Wanted;
+use super::description::{Buffer, Wanted};
 use super::gate::Gate;
 use super::notices::Notices;
-use super::queues::{Purpose, Queues, Station};
+use super::polling::Polling;
+use super::queues::{Queues, Station};
 use super::receive::Receive;
 use super::receiver::{Receiver, WRITTEN_HANDLE};
 use super::send::Send;
@@ -23,8 +24,9 @@ use super::sender::Sender;
 use super::shelf::Shelf;
 use super::timer::{RECHECK, Timer};
 use super::unexpected::Unexpected;
-use super::wire::{MESSAGE_INDEX, NOTICE_INDEX, Notice, Pattern};
-use super::{Incoming, MessageCompletion, MessageId, MessengerOptions, Outgoing, Peer};
+use super::wire::{MESSAGE_INDEX, NOTICE_INDEX, Pattern};
+use super::{Incoming, MessageCompletion, MessageId, Messenger, MessengerOptions, Outgoing, Peer};
+use crate::cache::Promised;
 use crate::error::Lift;
 use crate::{Domain, Error, ErrorKind};
 
@@ -37,6 +39,9 @@ pub(super) struct Engine {
     pub(super) bindings: Vec<PortalBinding>,
     alarm: Box<dyn Worker>,
     alarm_time: Option<Timestamp>,
+    pub(super) polling: Polling,
+    /// Something has been posted or read that the next round has to act on.
+    pub(super) needs_round: bool,
     pub(super) shop: Workshop,
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
@@ -56,7 +61,7 @@ pub(super) struct Workshop {
     pub(super) completions: Completions,
     pub(super) timer: Timer,
     /// How often the message portal's events have been read to the end.
-    readings: u64,
+    pub(super) readings: u64,
     wants_reading: bool,
 }
 
@@ -92,6 +97,7 @@ impl Engine {
         domain: &Domain,
         options: &MessengerOptions,
         job: Weak<dyn Job>,
+        chore: Weak<dyn Chore>,
     ) -> Result<Self, Error> {
         let (host, peer_timeout) = (&domain.0.host, domain.0.peer_timeout);
         let shelf = Shelf::new(domain, options.unexpected_bytes)?;
@@ -111,6 +117,8 @@ impl Engine {
             bindings: Vec::new(),
             alarm: host.persistence.worker(job),
             alarm_time: None,
+            polling: Polling::new(Arc::clone(&host.persistence), chore),
+            needs_round: true,
             shop: Workshop {
                 queues,
                 notices: Notices::default(),
@@ -139,6 +147,7 @@ impl Engine {
     }
 
     /// So many completions wait to be taken that no more are made.
+    #[inline]
     pub(super) fn is_backed_up(&self) -> bool {
         self.shop.completions.ready.len() >= 4 * self.depth
     }
@@ -147,32 +156,71 @@ impl Engine {
         self.sender.sends.is_empty() && self.receiver.receives.is_empty()
     }
 
+    /// Posts, and sets the work going. A completion that `is_reserved` is kept for the caller.
+    #[inline(always)]
     pub(super) fn post_send(
         &mut self,
         outgoing: &Outgoing<'_>,
+        is_reserved: bool,
         domain: &Domain,
     ) -> Result<MessageId, Error> {
         self.make_room(|engine| engine.sender.sends.len())?;
-        let passage = self.shop.completions.layer.allow_send(outgoing)?;
-        let mut ticket = self.shop.completions.ticket(outgoing.context);
+        let Workshop { queues, completions, .. } = &mut self.shop;
+        // An inject that nothing below can refuse leaves first, and is entered while it travels.
+        let mut has_left = completions.layer.ignores(&[])
+            && outgoing.counter.is_none()
+            && Send::valid_inject(outgoing).is_some_and(
+                #[inline(always)]
+                |bytes| {
+                    self.sender.pass(
+                        outgoing.peer,
+                        queues,
+                        #[inline(always)]
+                        |slot, queues| Send::transmit_inject(outgoing, bytes, slot, queues),
+                    )
+                },
+            );
+        let passage = if completions.layer.ignores(&[]) {
+            None
+        } else {
+            completions.layer.allow_send(outgoing)?
+        };
+        let mut ticket = completions.ticket(outgoing.context);
         ticket.is_quiet = outgoing.is_quiet;
         ticket.counter = outgoing.counter.map(|it| it.for_use_in(domain)).transpose()?;
         let id = ticket.id;
-        self.sender.post(Send::new(outgoing, ticket, domain)?);
-        self.shop.completions.layer.note_posted(id, passage);
+        let send = Send::new(outgoing, ticket, domain)?;
+        completions.note_posted(id, passage, is_reserved);
+        if !has_left && !send.needs_rendezvous() {
+            has_left =
+                self.sender.pass(send.peer, queues, |slot, queues| send.transmit(slot, queues));
+        }
+        self.sender.adopt(send, has_left);
+        if !has_left || self.needs_round {
+            self.tend();
+        }
         Ok(id)
     }
 
+    /// Like [`Self::post_send`]. It takes `sink` only if it succeeds.
+    #[inline(always)]
     pub(super) fn post_receive(
         &mut self,
         incoming: &Incoming<'_>,
+        (sink, destination): (&mut Option<Buffer>, Option<Promised>),
+        is_reserved: bool,
         domain: &Domain,
     ) -> Result<MessageId, Error> {
         self.make_room(|engine| engine.receiver.receives.len())?;
-        let passage = self.shop.completions.layer.allow_receive(incoming, domain)?;
-        let mut ticket = self.shop.completions.ticket(incoming.context);
+        let (pattern, completions) = (Receive::pattern_of(incoming)?, &mut self.shop.completions);
+        let passage = match sink {
+            Some(sink) if !completions.layer.ignores(incoming.rest) => {
+                completions.layer.allow_receive(incoming, sink, domain)?
+            }
+            _ => None,
+        };
+        let mut ticket = completions.ticket(incoming.context);
         ticket.counter = incoming.counter.map(|it| it.for_use_in(domain)).transpose()?;
-        let receive = Receive::new(incoming, ticket, domain)?;
         let claimed = match &incoming.wanted {
             Wanted::Selected(_) => None,
             Wanted::Claimed(claim) => {
@@ -181,72 +229,169 @@ impl Engine {
                 })?)
             }
         };
-        let id = receive.ticket.id;
-        self.shop.completions.layer.note_posted(id, passage);
+        let sink =
+            sink.take().ok_or_else(|| Error::invalid("the receive has been posted already"))?;
+        // A reply often follows a short receive, and then leaves before the NIC is told of that.
+        let can_wait = self.polling.is_on()
+            && !self.needs_round
+            && sink.length <= Messenger::MAX_EAGER_BYTES as u64;
+        let id = ticket.id;
+        completions.note_posted(id, passage, is_reserved);
+        let mut receive = Receive::new(ticket, sink, pattern, incoming.min_free);
+        receive.destination = destination;
         self.receiver.post(receive, claimed);
+        self.needs_round = true;
+        if !can_wait {
+            self.tend();
+        }
         Ok(id)
     }
 
-    /// Posts, and sets the work going. A completion that `is_reserved` is kept for the caller.
-    pub(super) fn launch(
+    /// Posts a receive that a pocket can stand in for, unless there is none or no room.
+    #[inline(always)]
+    pub(super) fn post_in_pocket(
         &mut self,
-        is_reserved: bool,
-        post: impl Fn(&mut Self) -> Result<MessageId, Error>,
-    ) -> Result<MessageId, Error> {
-        let posted = post(self);
-        if let Some(&id) = posted.as_ref().ok().filter(|_| is_reserved) {
-            self.shop.completions.reserved.insert(id, None);
+        incoming: &Incoming<'_>,
+        destination: Promised,
+        domain: &Domain,
+    ) -> Result<Option<MessageId>, Error> {
+        let Some(pocket) = self.receiver.pockets.pop() else { return Ok(None) };
+        let mut sink = Some(Buffer { length: destination.len() as u64, ..pocket });
+        let outcome = self.post_receive(incoming, (&mut sink, Some(destination)), false, domain);
+        if let Some(unused) = sink {
+            self.receiver.pockets.push(unused);
         }
-        self.tend();
-        posted
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::QueueFull => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
+    /// Whether [`Self::take_completion`] is sure to find nothing, and to have nothing to do.
+    #[inline(always)]
+    pub(super) fn is_at_rest(&self) -> bool {
+        let Workshop { queues, completions, .. } = &self.shop;
+        !self.needs_round
+            && completions.ready.is_empty()
+            && completions.leftovers.is_empty()
+            && self.failure.is_none()
+            && queues.has_no_event()
+    }
+
+    #[inline(always)]
     pub(super) fn take_completion(&mut self) -> Result<Option<MessageCompletion>, Error> {
-        if self.shop.completions.ready.is_empty() {
-            self.tend();
+        if self.shop.completions.ready.is_empty() || self.needs_round {
+            self.poll();
+        } else {
+            self.note_caller();
         }
-        let was_backed_up = self.is_backed_up();
-        let Some(completion) = self.shop.completions.ready.pop_front() else {
-            return self.check_healthy().map(|()| None);
-        };
-        if was_backed_up {
-            self.tend();
+        if self.is_backed_up() {
+            return Ok(self.take_from_full_queue());
         }
-        Ok(Some(completion))
+        match self.shop.completions.ready.pop_front() {
+            None => self.check_healthy().map(|()| None),
+            completion => Ok(completion),
+        }
     }
 
-    fn make_room(&self, under_way: impl Fn(&Self) -> usize) -> Result<(), Error> {
+    #[cold]
+    fn take_from_full_queue(&mut self) -> Option<MessageCompletion> {
+        let completion = self.shop.completions.ready.pop_front();
+        self.tend();
+        completion
+    }
+
+    /// A caller's look at the events. It does a round only if there is a reason for one.
+    #[inline]
+    pub(super) fn poll(&mut self) {
+        if self.failure.is_some() {
+            return;
+        }
+        match self.read_events() {
+            Ok(found) if self.needs_round || found && !self.sleepers.is_empty() => self.tend(),
+            Ok(_) => {}
+            Err(error) => self.fail(&error),
+        }
+        self.note_caller();
+    }
+
+    #[inline(always)]
+    fn note_caller(&mut self) {
+        if self.polling.is_due(self.shop.completions.made) {
+            self.leave_events_to_callers();
+        }
+    }
+
+    #[cold]
+    fn leave_events_to_callers(&mut self) {
+        // Disarming gives room back, which a bulk command forbids.
+        if self.receiver.is_in_bulk_command() || self.is_backed_up() {
+            return;
+        }
+        if !self.sleepers.is_empty() || self.shop.completions.listener.is_some() {
+            return self.rely_on_interrupts();
+        }
+        self.polling.begin(self.shop.completions.made);
+        if self.polling.is_on() {
+            self.shop.queues.event_rings().into_iter().for_each(EventRing::disarm);
+        }
+    }
+
+    /// Callers have stopped polling, or are about to. What has come meanwhile needs a round.
+    pub(super) fn rely_on_interrupts(&mut self) {
+        if self.polling.end(self.shop.completions.made) {
+            for events in self.shop.queues.event_rings() {
+                events.arm_without_acknowledging();
+            }
+            self.tend();
+        }
+    }
+
+    #[inline]
+    fn make_room(&mut self, under_way: impl Fn(&Self) -> usize) -> Result<(), Error> {
         self.check_healthy()?;
         if under_way(self) >= self.depth || self.is_backed_up() {
-            Err(Error::QUEUE_FULL)
-        } else {
-            Ok(())
+            self.tend();
+            return Err(Error::QUEUE_FULL);
         }
+        Ok(())
     }
 
+    #[inline]
     pub(super) fn check_healthy(&self) -> Result<(), Error> {
         self.failure.as_ref().map_or(Ok(()), |failure| Err(Error::new(ErrorKind::Device, failure)))
     }
 
     /// Does the work that is ready.
+    #[inline(never)]
     pub(super) fn tend(&mut self) {
         if self.failure.is_none()
             && let Err(error) = self.do_rounds()
         {
-            self.failure = Some(format!("the messenger has failed: {error}"));
-            self.shop.completions.has_news = true;
-            self.shop.completions.listener.take().inspect(|listener| listener.raise());
+            self.fail(&error);
         }
-        if std::mem::take(&mut self.shop.completions.has_news) {
-            self.sleepers.drain(..).for_each(|sleeper| sleeper.raise());
+        if std::mem::take(&mut self.shop.completions.has_news) && !self.sleepers.is_empty() {
+            self.wake_sleepers();
         }
+    }
+
+    #[cold]
+    fn fail(&mut self, error: &Error) {
+        self.failure = Some(format!("the messenger has failed: {error}"));
+        self.shop.completions.listener.take().inspect(|listener| listener.raise());
+        self.wake_sleepers();
+    }
+
+    fn wake_sleepers(&mut self) {
+        self.sleepers.drain(..).for_each(|sleeper| sleeper.raise());
     }
 
     fn do_rounds(&mut self) -> Result<(), Error> {
         let mut rounds = 0..ROUNDS_AT_ONCE;
         self.read_events()?;
         loop {
-            self.shop.timer.next = None;
+            (self.shop.timer.next, self.shop.queues.has_refused) = (None, false);
+            self.needs_round = false;
             // A round that has not read all the receiver's events knows too little to act on.
             if !self.is_backed_up() {
                 self.receiver.advance(&mut self.shop);
@@ -261,9 +406,11 @@ impl Engine {
                     "the NIC has stopped reading its commands",
                 ));
             }
-            // Events that are left have raised an interrupt, so a chore will come for them.
+            // A chore or a poller will come for the events that are left.
             let wants_reading = std::mem::take(&mut self.shop.wants_reading);
-            let goes_on = (wants_reading || rounds.next().is_some()) && self.read_events()?;
+            let goes_on = (wants_reading || rounds.next().is_some())
+                && self.read_events()?
+                && self.needs_round;
             if !goes_on && !wants_reading {
                 return self.set_alarm();
             }
@@ -282,109 +429,5 @@ impl Engine {
             self.alarm.wake(timer.now().until(next)).lift()?;
         }
         Ok(())
-    }
-
-    /// Says whether there were any. Notices are read before the changes of state that caused them.
-    fn read_events(&mut self) -> Result<bool, Error> {
-        let mut found = self.read(|queues| &mut queues.notices, Self::take_notice)?;
-        found |= self.read(|queues| &mut queues.sources, Self::take_source_event)?;
-        if !self.is_backed_up() {
-            found |= self.read(|queues| &mut queues.messages, Self::take_message_event)?;
-            self.shop.readings += 1;
-        }
-        self.shop.completions.has_news |= found;
-        Ok(found)
-    }
-
-    /// Reads one queue to its end, gives that room back, and leaves it armed.
-    fn read(
-        &mut self,
-        station: fn(&mut Queues) -> &mut Station,
-        take: fn(&mut Self, &Event),
-    ) -> Result<bool, Error> {
-        let mut found = false;
-        loop {
-            while let Some(event) = station(&mut self.shop.queues).events.take().lift()? {
-                found = true;
-                self.check_setup(&event)?;
-                take(self, &event);
-            }
-            if !found {
-                return Ok(false);
-            }
-            if station(&mut self.shop.queues).events.arm_without_acknowledging() {
-                break;
-            }
-        }
-        let messages = self.shop.queues.messages.portal.id();
-        let station = station(&mut self.shop.queues);
-        if station.portal.id() != messages || !self.receiver.is_in_bulk_command() {
-            station.events.acknowledge();
-        }
-        Ok(true)
-    }
-
-    fn check_setup(&mut self, event: &Event) -> Result<(), Error> {
-        let is_setup = self.unanswered_setup > 0
-            && matches!(event, Event::TargetLong(it) if it.event_type() == EventType::STATE_CHANGE || it.buffer_id() == WRITTEN_HANDLE);
-        self.unanswered_setup -= usize::from(is_setup);
-        match event.return_code() {
-            code if code != ReturnCode::OK
-                && (is_setup || matches!(event, Event::CommandFailure(_))) =>
-            {
-                Err(Error::from_nic(ErrorKind::Device, code, "the NIC refused a command"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn take_notice(&mut self, event: &Event) {
-        let Event::TargetLong(event) = event else { return };
-        if (event.event_type(), event.return_code()) == (EventType::PUT, ReturnCode::OK) {
-            let peer = Peer::from_id(event.initiator());
-            match Notice::decode(event) {
-                Some(Notice::Stalled { drops, next }) => {
-                    self.receiver.gate.note_stalled(peer, drops, next);
-                }
-                Some(Notice::Resume) => self.sender.resume(peer),
-                Some(Notice::Ping(send, id)) => self.receiver.note_ping(peer, send, id),
-                Some(Notice::Forgotten(send)) => {
-                    self.sender.take_forgotten(peer, send, &mut self.shop);
-                }
-                Some(Notice::Receipt(id)) => self.sender.take_receipt(peer, id, &mut self.shop),
-                None => {}
-            }
-        }
-    }
-
-    fn take_source_event(&mut self, event: &Event) {
-        let shop = &mut self.shop;
-        if let Event::TargetLong(event) = event {
-            return self.sender.take_source_event(event, shop);
-        }
-        let Some(answer) = event.initiator().filter(|it| it.event_type() != EventType::SEND) else {
-            return;
-        };
-        shop.queues.unanswered = shop.queues.unanswered.saturating_sub(1);
-        let code = answer.return_code();
-        match Purpose::decode(answer.user_ptr()) {
-            Purpose::Send(slot) => self.sender.take_answer(slot, code, shop),
-            Purpose::Get(slot, number) => self.receiver.take_own_reply(slot, number, code, shop),
-            Purpose::Notice(slot) => {
-                if let Some(peer) = shop.notices.take_answer(slot, code, &mut shop.timer) {
-                    self.sender.give_up_on(peer, code, shop);
-                }
-            }
-        }
-    }
-
-    fn take_message_event(&mut self, event: &Event) {
-        if let Event::TargetLong(event) = event {
-            self.receiver.take_event(event, &mut self.shop);
-        } else if let Some(reply) =
-            event.initiator().filter(|it| it.event_type() == EventType::REPLY)
-        {
-            self.receiver.take_nics_reply(&reply, &mut self.shop);
-        }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use huygens_bus::{Chore, InterruptTarget, Job, Scheduler, Signal, lock};
+use huygens_bus::{BiasedLock, Chore, InterruptTarget, Job, Scheduler, Signal};
 
 use super::engine::Engine;
 use super::{MessengerOptions, Port};
@@ -30,11 +30,14 @@ pub(super) struct Handle {
 /// A chore may hold the last reference to this, but must not drop the engine. The handle takes it
 /// out first.
 #[derive(Debug, Default)]
-struct Cell(Mutex<Option<Engine>>);
+struct Cell(BiasedLock<Option<Engine>>);
 
 impl Chore for Cell {
     fn run(&self) {
-        if let Some(engine) = lock(&self.0).as_mut() {
+        if let Some(engine) = self.0.lock().as_mut() {
+            if engine.polling.must_end() {
+                engine.rely_on_interrupts();
+            }
             engine.tend();
         }
     }
@@ -42,7 +45,7 @@ impl Chore for Cell {
 
 impl Job for Cell {
     fn step(&self) -> bool {
-        if let Some(engine) = lock(&self.0).as_mut() {
+        if let Some(engine) = self.0.lock().as_mut() {
             engine.forget_alarm();
             engine.tend();
         }
@@ -54,14 +57,14 @@ impl Handle {
     pub(super) fn open(domain: &Domain, options: &MessengerOptions) -> Result<Self, Error> {
         let cell = Arc::new(Cell::default());
         let weak = Arc::downgrade(&cell);
-        let mut engine = Engine::open(domain, options, weak.clone())?;
+        let mut engine = Engine::open(domain, options, weak.clone(), weak.clone())?;
         if options.port != Port::COLLECTIVES {
             engine.shop.completions.layer.reporter = domain.reporter();
         }
         for station in engine.shop.queues.stations() {
             station.queue.set_interrupt(InterruptTarget::Run(weak.clone())).lift()?;
         }
-        *lock(&cell.0) = Some(engine);
+        *cell.0.lock() = Some(engine);
         let this =
             Self { domain: domain.clone(), listener: OnceLock::new(), empty_polls: 0.into(), cell };
         let is_set_up = |engine: &mut Engine| (engine.unanswered_setup == 0).then_some(());
@@ -85,8 +88,11 @@ impl Handle {
     }
 
     /// Now and then, finds out whether there is nothing because the device has failed.
+    #[inline(always)]
     pub(super) fn note_empty_poll(&self) -> Result<(), Error> {
-        let polls = self.empty_polls.fetch_add(1, Relaxed).wrapping_add(1);
+        // Threads may lose each other's counts, which only delays a check.
+        let polls = self.empty_polls.load(Relaxed).wrapping_add(1);
+        self.empty_polls.store(polls, Relaxed);
         if polls.is_multiple_of(EMPTY_POLLS_PER_CHECK) {
             self.domain.0.nic.check().lift()
         } else {
@@ -94,29 +100,38 @@ impl Handle {
         }
     }
 
+    /// Whether there is no completion, and no work.
+    #[inline(always)]
+    pub(super) fn is_at_rest(&self) -> bool {
+        !self.domain.0.host.fork_guard.is_inherited()
+            && self.cell.0.lock().as_ref().is_some_and(Engine::is_at_rest)
+    }
+
     /// Gives `act` the engine. Buffers that have ended are let go before this returns.
+    #[inline(always)]
     pub(super) fn with<T>(
         &self,
         act: impl FnOnce(&mut Engine) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.domain.check_process()?;
-        let mut guard = lock(&self.cell.0);
+        let mut guard = self.cell.0.lock();
         let engine = guard.as_mut().ok_or_else(|| Error::invalid("the messenger is closed"))?;
         let outcome = act(engine);
-        let leftovers: smallvec::SmallVec<[_; 8]> =
-            engine.shop.completions.leftovers.drain(..).collect();
-        drop(guard);
-        drop(leftovers);
+        if !engine.shop.completions.leftovers.is_empty() {
+            let leftovers = std::mem::take(&mut engine.shop.completions.leftovers);
+            drop(guard);
+            drop(leftovers);
+        }
         outcome
     }
 
-    /// Makes one attempt, after a round of work.
+    /// Makes one attempt, after a look at the events.
     pub(super) fn attempt<T>(
         &self,
         attempt: impl FnOnce(&mut Engine) -> Option<T>,
     ) -> Result<Option<T>, Error> {
         self.with(|engine| {
-            engine.tend();
+            engine.poll();
             attempt(engine)
                 .map_or_else(|| engine.check_healthy().map(|()| None), |value| Ok(Some(value)))
         })
@@ -148,6 +163,8 @@ impl Handle {
             };
             let mut due = None;
             let outcome = self.attempt(|engine| {
+                engine.rely_on_interrupts();
+                engine.tend();
                 attempt(engine).or_else(|| {
                     signal.take();
                     engine.sleepers.push(Arc::clone(signal));
@@ -176,6 +193,7 @@ impl Handle {
             self.block(timeout, |engine| {
                 let was_backed_up = engine.is_backed_up();
                 engine.shop.completions.ready.clear();
+                engine.needs_round = true;
                 (!was_backed_up && is_done(engine)).then_some(())
             })
         };
@@ -200,7 +218,7 @@ impl Drop for Handle {
             tracing::warn!("dropping a messenger with messages under way: {error}");
             self.domain.0.nic.stop_reuse();
         }
-        let engine = lock(&self.cell.0).take();
+        let engine = self.cell.0.lock().take();
         drop(engine);
     }
 }

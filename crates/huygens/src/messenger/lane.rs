@@ -61,6 +61,14 @@ impl Lane {
             }
     }
 
+    /// Whether nothing waits in it, and a send may go at once.
+    #[inline]
+    pub(super) fn is_clear(&self) -> bool {
+        matches!(self.state, State::Open { window } if self.unanswered < window)
+            && self.waiting.is_empty()
+            && self.refused.is_empty()
+    }
+
     pub(super) fn is_stalled(&self) -> bool {
         matches!(self.state, State::Stalled)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::iter::once;
 
 use super::completion::Leftover;
-use super::description::{Buffer, Content, Wanted};
+use super::description::{Buffer, Content, Sink, Wanted};
 use super::{Incoming, MessageEvent, MessageId, Messenger, Outgoing};
 use crate::hooks::Reporter;
 use crate::{Access, Call, Domain, Error, ErrorKind, OperationKind, Region, Registration, Slice};
@@ -29,11 +29,13 @@ pub(super) struct Passage<'memory> {
 impl<'memory> Outgoing<'memory> {
     /// Makes the message go on with the bytes of `rest`. All its parts are then copied when it is
     /// posted, and must be memory that the CPU can read. It is for [`Self::new`] alone.
+    #[inline]
     pub fn followed_by(self, rest: &'memory [Slice<'memory>]) -> Self {
         Self { rest, ..self }
     }
 
     /// The same, from the region that [`Messenger::gather`] gave.
+    #[inline]
     pub(super) fn staged_in(self, stage: Option<&'memory Region>) -> Self {
         stage.map_or(self, |stage| Self { content: Content::Region(stage.into()), ..self })
     }
@@ -42,13 +44,9 @@ impl<'memory> Outgoing<'memory> {
 impl<'memory> Incoming<'memory> {
     /// Lets what does not fit the buffer go on into `rest`. The message is then copied to them all
     /// when it completes, so they must be memory that the CPU can write. Not for multiple messages.
+    #[inline]
     pub fn followed_by(self, rest: &'memory [Slice<'memory>]) -> Self {
         Self { rest, ..self }
-    }
-
-    /// The same, into the region that [`Messenger::stage`] gave.
-    pub(super) fn staged_in(self, stage: Option<&'memory Region>) -> Self {
-        stage.map_or(self, |stage| Self { sink: stage.into(), first: Some(self.sink), ..self })
     }
 }
 
@@ -71,16 +69,24 @@ impl Messenger {
         Ok(Some(stage))
     }
 
-    /// Makes one region to receive into, if the receive has several parts.
-    pub(super) fn stage(&self, incoming: &Incoming<'_>) -> Result<Option<Region>, Error> {
+    /// What the NIC is to receive into, which stands in for the parts if there are several.
+    #[inline(always)]
+    pub(super) fn sink_of(&self, incoming: &Incoming<'_>) -> Result<Buffer, Error> {
         if incoming.rest.is_empty() {
-            return Ok(None);
+            incoming.sink.buffer(&self.handle.domain)
+        } else {
+            self.stage(incoming)
         }
-        if incoming.min_free.is_some() {
-            return Err(Error::invalid("a receive for multiple messages has one part; give one"));
-        }
-        once(&incoming.sink).chain(incoming.rest).try_for_each(|part| part.check_writable())?;
-        self.stage_for(incoming.sink, incoming.rest).map(Some)
+    }
+
+    fn stage(&self, incoming: &Incoming<'_>) -> Result<Buffer, Error> {
+        let (Sink::Region(first), None) = (incoming.sink, incoming.min_free) else {
+            return Err(Error::invalid(
+                "a receive for multiple messages, or into cached memory, has one part; give one",
+            ));
+        };
+        once(&first).chain(incoming.rest).try_for_each(|part| part.check_writable())?;
+        Buffer::of((&self.stage_for(first, incoming.rest)?).into(), &self.handle.domain)
     }
 
     fn stage_for(&self, first: Slice<'_>, rest: &[Slice<'_>]) -> Result<Region, Error> {
@@ -103,6 +109,12 @@ impl Messenger {
 }
 
 impl Layer {
+    /// Whether it has no interest in a send or receive that has these further parts.
+    #[inline]
+    pub(super) fn ignores(&self, rest: &[Slice<'_>]) -> bool {
+        self.reporter.is_none() && rest.is_empty()
+    }
+
     pub(super) fn allow_send<'memory>(
         &self,
         outgoing: &Outgoing<'memory>,
@@ -125,12 +137,13 @@ impl Layer {
     pub(super) fn allow_receive(
         &self,
         incoming: &Incoming<'_>,
+        sink: &Buffer,
         domain: &Domain,
     ) -> Result<Option<Passage<'static>>, Error> {
         let (mut kind, mut scatter) = (OperationKind::Receive, Vec::new());
-        if let Some(first) = incoming.first {
-            let parts = [incoming.sink, first].into_iter().chain(incoming.rest.iter().copied());
-            scatter = parts.map(|part| Buffer::of(part, domain)).collect::<Result<_, _>>()?;
+        if let (Sink::Region(first), [_, ..]) = (incoming.sink, incoming.rest) {
+            let parts = once(&first).chain(incoming.rest).map(|&part| Buffer::of(part, domain));
+            scatter = once(Ok(sink.clone())).chain(parts).collect::<Result<_, _>>()?;
             kind = OperationKind::ReceiveVectored;
         }
         let call = self.reporter.as_ref().map(|reporter| {
@@ -138,7 +151,7 @@ impl Layer {
                 Wanted::Selected(selector) => selector.source,
                 Wanted::Claimed(claim) => Some(claim.envelope.source),
             };
-            let (bytes, context) = (incoming.sink.parts().1.length(), incoming.context);
+            let (bytes, context) = (sink.length, incoming.context);
             let call = Call { peer: peer.map(|it| it.node), bytes, context, ..reporter.call(kind) };
             reporter.allow(&call).map(|()| call)
         });
@@ -150,15 +163,18 @@ impl Layer {
         }))
     }
 
-    pub(super) fn note_posted(&mut self, id: MessageId, passage: Option<Passage<'_>>) {
-        if let Some(Passage { call, is_multiple, scatter }) = passage {
-            let call = self.reporter.as_mut().zip(call).map(|(it, call)| it.posted(&call));
-            self.open.insert(id, Passage { call, is_multiple, scatter });
-        }
+    pub(super) fn note_posted(&mut self, id: MessageId, passage: Passage<'_>) {
+        let Passage { call, is_multiple, scatter } = passage;
+        let call = self.reporter.as_mut().zip(call).map(|(it, call)| it.posted(&call));
+        self.open.insert(id, Passage { call, is_multiple, scatter });
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.open.is_empty()
     }
 
     /// Call before anyone is told of the event.
-    #[inline]
     pub(super) fn note_event(
         &mut self,
         id: MessageId,

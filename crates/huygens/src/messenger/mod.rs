@@ -4,12 +4,14 @@ mod blocking;
 mod completion;
 mod description;
 mod engine;
+mod events;
 mod gate;
 mod handle;
 mod lane;
 mod layer;
 mod notices;
 mod peer;
+mod polling;
 mod queues;
 mod receive;
 mod receiver;
@@ -171,10 +173,26 @@ impl Messenger {
     /// # Errors
     /// [`ErrorKind::QueueFull`] is back-pressure: take a completion, and post again. Any other
     /// error means that the send is not valid. Either way nothing has been sent.
+    #[inline]
     pub fn post_send(&self, outgoing: Outgoing<'_>) -> Result<MessageId, Error> {
+        if !outgoing.rest.is_empty() {
+            return self.post_gathered(outgoing);
+        }
+        self.post_whole(&outgoing)
+    }
+
+    #[inline(never)]
+    fn post_whole(&self, outgoing: &Outgoing<'_>) -> Result<MessageId, Error> {
+        self.post(
+            #[inline(always)]
+            |engine| engine.post_send(outgoing, false, &self.handle.domain),
+        )
+    }
+
+    #[cold]
+    fn post_gathered(&self, outgoing: Outgoing<'_>) -> Result<MessageId, Error> {
         let stage = self.gather(&outgoing)?;
-        let outgoing = outgoing.staged_in(stage.as_ref());
-        self.post(false, |engine| engine.post_send(&outgoing, &self.handle.domain))
+        self.post_whole(&outgoing.staged_in(stage.as_ref()))
     }
 
     /// Starts a receive without waiting for it. Its completions carry the id returned.
@@ -182,25 +200,52 @@ impl Messenger {
     /// # Errors
     /// As [`Self::post_send`].
     pub fn post_receive(&self, incoming: Incoming<'_>) -> Result<MessageId, Error> {
-        let stage = self.stage(&incoming)?;
-        let incoming = incoming.staged_in(stage.as_ref());
-        self.post(false, |engine| engine.post_receive(&incoming, &self.handle.domain))
+        if let Some(destination) = incoming.for_pocket()
+            && let Some(id) = self.handle.with(
+                #[inline(always)]
+                |engine| engine.post_in_pocket(&incoming, destination, &self.handle.domain),
+            )?
+        {
+            return Ok(id);
+        }
+        self.post_in_place(&incoming)
     }
 
+    #[inline(never)]
+    fn post_in_place(&self, incoming: &Incoming<'_>) -> Result<MessageId, Error> {
+        let mut sink = Some(self.sink_of(incoming)?);
+        self.post(
+            #[inline(always)]
+            |engine| engine.post_receive(incoming, (&mut sink, None), false, &self.handle.domain),
+        )
+    }
+
+    #[inline(always)]
     fn post(
         &self,
-        is_reserved: bool,
-        post: impl Fn(&mut Engine) -> Result<MessageId, Error>,
+        mut post: impl FnMut(&mut Engine) -> Result<MessageId, Error>,
     ) -> Result<MessageId, Error> {
-        let attempt = || self.handle.with(|engine| engine.launch(is_reserved, &post));
-        match attempt() {
-            // Quiet sends free their places with no help from the caller.
-            Err(error) if error.kind() == ErrorKind::QueueFull => {
-                self.handle.scheduler().poll();
-                attempt()
-            }
+        match self.handle.with(
+            #[inline(always)]
+            |engine| post(engine),
+        ) {
+            Err(error) if error.kind() == ErrorKind::QueueFull => self.post_again(post),
             outcome => outcome,
         }
+    }
+
+    /// Quiet sends free their places with no help from the caller.
+    #[cold]
+    #[inline(never)]
+    fn post_again(
+        &self,
+        post: impl FnOnce(&mut Engine) -> Result<MessageId, Error>,
+    ) -> Result<MessageId, Error> {
+        self.handle.scheduler().poll();
+        self.handle.with(|engine| {
+            engine.poll();
+            post(engine)
+        })
     }
 
     /// Ends a receive with [`ErrorKind::Cancelled`], unless it has met its last message already.
@@ -234,12 +279,22 @@ impl Messenger {
     ///
     /// # Errors
     /// As [`Self::poll`].
+    #[inline]
     pub fn take(&self) -> Result<Option<MessageCompletion>, Error> {
-        let completion = self.handle.with(Engine::take_completion)?;
-        if completion.is_none() {
+        if self.handle.is_at_rest() {
+            self.handle.note_empty_poll().map(|()| None)
+        } else {
+            self.take_after_work()
+        }
+    }
+
+    #[inline(never)]
+    fn take_after_work(&self) -> Result<Option<MessageCompletion>, Error> {
+        let outcome = self.handle.with(Engine::take_completion);
+        if matches!(outcome, Ok(None)) {
             self.handle.note_empty_poll()?;
         }
-        Ok(completion)
+        outcome
     }
 
     /// Takes a completion, sleeping until there is one. Gives `None` after `timeout`.
@@ -267,6 +322,7 @@ impl Messenger {
     pub fn prepare_to_sleep(&self) -> Result<bool, Error> {
         let listener = self.listener()?;
         let has_completion = self.handle.attempt(|engine| {
+            engine.rely_on_interrupts();
             let completions = &mut engine.shop.completions;
             listener.take();
             completions.listener = Some(Arc::clone(listener));

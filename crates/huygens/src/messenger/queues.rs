@@ -26,12 +26,15 @@ pub(super) const LIST_WINDOW: usize = 32;
 pub(super) const HEADERS_IN_NIC: usize = 128;
 /// The most arrivals whose events can wait to be read.
 const ARRIVALS: usize = 256;
+/// While callers poll, the NIC gets its room back once this many blocks have been read.
+pub(super) const BLOCKS_PER_ACKNOWLEDGEMENT: usize = 32;
 /// For overflow buffers and changes of state, and for rounding a queue up to whole pages.
 const SPARE_BLOCKS: usize = 158;
 /// A search or an append can meet every header, with two events for each. There may be two
 /// rounds of arrivals that software has not counted, and no more until it has been answered.
-const BLOCKS_FOR_RECEIVES: usize = 2 * (HEADERS_IN_NIC + 2 * ARRIVALS + LIST_WINDOW) + SPARE_BLOCKS;
-const BLOCKS_FOR_SENDS: usize = 2 * WINDOW + LIST_WINDOW + 2;
+const BLOCKS_FOR_RECEIVES: usize =
+    2 * (HEADERS_IN_NIC + 2 * ARRIVALS + LIST_WINDOW) + BLOCKS_PER_ACKNOWLEDGEMENT + SPARE_BLOCKS;
+const BLOCKS_FOR_SENDS: usize = 2 * WINDOW + LIST_WINDOW + BLOCKS_PER_ACKNOWLEDGEMENT + 2;
 const NOTICE_BLOCKS: usize = 254;
 
 /// What a transmit command is for. It travels through the NIC as the user pointer.
@@ -84,6 +87,8 @@ pub(super) struct Queues {
     pub(super) sources: Station,
     pub(super) notices: Station,
     pub(super) unanswered: usize,
+    /// A transmit command has found no room since the last round began.
+    pub(super) has_refused: bool,
     /// A target command did not fit its ring, which the rations rule out on a working device.
     pub(super) has_overrun: bool,
     /// For commands that name no memory, and must still name a context that exists.
@@ -128,6 +133,7 @@ impl Queues {
             messages,
             sources,
             unanswered: 0,
+            has_refused: false,
             has_overrun: false,
             any_context,
             own,
@@ -138,7 +144,19 @@ impl Queues {
         [&self.sources, &self.notices, &self.messages]
     }
 
+    #[inline(always)]
+    pub(super) fn has_no_event(&self) -> bool {
+        self.messages.events.is_empty()
+            && self.sources.events.is_empty()
+            && self.notices.events.is_empty()
+    }
+
+    pub(super) fn event_rings(&mut self) -> [&mut EventRing; 3] {
+        [&mut self.sources.events, &mut self.notices.events, &mut self.messages.events]
+    }
+
     /// A put or get with no local memory yet.
+    #[inline(always)]
     pub(super) fn command(&self, opcode: DmaOpcode, peer: Peer, index: PortalIndex) -> DmaCommand {
         let destination = peer.destination(index);
         DmaCommand::new()
@@ -157,6 +175,7 @@ impl Queues {
     }
 
     /// Like [`Self::transmit`], for a put to the message portal that carries its own bytes.
+    #[inline(always)]
     pub(super) fn transmit_inline(
         &mut self,
         purpose: Purpose,
@@ -166,6 +185,7 @@ impl Queues {
         if self.inline_state.flush() != put.flush() {
             let state = self.inline_state.with_flush(put.flush());
             if self.unanswered >= WINDOW || self.transmit.push_inline_state(state).is_err() {
+                self.has_refused = true;
                 return false;
             }
             self.inline_state = state;
@@ -175,12 +195,17 @@ impl Queues {
             .with_match_bits(put.match_bits())
             .with_header_data(put.header_data())
             .with_user_ptr(purpose.encode());
-        self.ration(|ring| ring.push_inline_message(command, bytes))
+        self.ration(
+            #[inline(always)]
+            |ring| ring.push_inline_message(command, bytes),
+        )
     }
 
+    #[inline(always)]
     fn ration(&mut self, push: impl FnOnce(&mut CommandRing) -> Result<(), PushError>) -> bool {
         let is_pushed = self.unanswered < WINDOW && push(&mut self.transmit).is_ok();
         self.unanswered += usize::from(is_pushed);
+        self.has_refused |= !is_pushed;
         is_pushed
     }
 
@@ -198,6 +223,11 @@ impl Queues {
 
     pub(super) fn launch(&mut self) {
         self.lists.launch();
+        self.launch_transmissions();
+    }
+
+    #[inline(always)]
+    pub(super) fn launch_transmissions(&mut self) {
         self.transmit.launch();
     }
 }

@@ -13,7 +13,8 @@ use super::queues::{Queues, buffer_id};
 use super::unexpected::{Early, Parcel, Unexpected};
 use super::wire::{self, Notice, Pattern, RendezvousId};
 use super::{Incoming, MessageEvent, Peer};
-use crate::{Domain, Error, ErrorKind};
+use crate::cache::Promised;
+use crate::{Error, ErrorKind};
 
 /// A list entry's `min_free` has 24 bits.
 const MIN_FREE: std::ops::Range<usize> = 1..1 << 24;
@@ -24,6 +25,8 @@ pub(super) type Report = (MessageEvent, Result<(), Error>);
 pub(super) struct Receive {
     pub(super) ticket: Ticket,
     pub(super) buffer: Buffer,
+    /// Where its message goes in the end, if `buffer` is a pocket.
+    pub(super) destination: Option<Promised>,
     pub(super) pattern: Pattern,
     /// Set if it is for multiple messages.
     pub(super) min_free: Option<u32>,
@@ -31,7 +34,7 @@ pub(super) struct Receive {
     pub(super) unanswered_commands: u8,
     pub(super) is_cancelling: bool,
     /// Its last completion, if that is to be more than a successful release.
-    pub(super) ending: Option<Report>,
+    pub(super) ending: Option<Box<Report>>,
     landings: Vec<Landing>,
     last_landing: u32,
     /// The end of the last message that has a place in the buffer.
@@ -73,19 +76,10 @@ enum Getter {
 }
 
 impl Receive {
-    pub(super) fn new(
-        incoming: &Incoming<'_>,
-        ticket: Ticket,
-        domain: &Domain,
-    ) -> Result<Self, Error> {
-        incoming.sink.check_writable()?;
-        let buffer = Buffer::of(incoming.sink, domain)?;
-        if buffer.mapping.memory().is_peer() {
-            return Err(Error::invalid(
-                "an early message is copied by the CPU, so it cannot go to another device's memory; receive into the host's, or use RMA",
-            ));
-        }
-        let pattern = match (incoming.wanted, incoming.min_free) {
+    /// What a receive matches, if it is valid.
+    #[inline(always)]
+    pub(super) fn pattern_of(incoming: &Incoming<'_>) -> Result<Pattern, Error> {
+        Ok(match (incoming.wanted, incoming.min_free) {
             (_, Some(min_free)) if !MIN_FREE.contains(&min_free) => {
                 return Err(Error::invalid(format_args!(
                     "min_free must be from 1 to under 16 MiB, not {min_free}"
@@ -98,12 +92,22 @@ impl Receive {
             (Wanted::Selected(selector), _) => {
                 check_tag(selector.tag).map(|()| Pattern::of(&selector))?
             }
-        };
-        Ok(Self {
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn new(
+        ticket: Ticket,
+        buffer: Buffer,
+        pattern: Pattern,
+        min_free: Option<usize>,
+    ) -> Self {
+        Self {
             ticket,
             buffer,
+            destination: None,
             pattern,
-            min_free: incoming.min_free.map(|min_free| min_free as u32),
+            min_free: min_free.map(|min_free| min_free as u32),
             state: State::Open,
             unanswered_commands: 0,
             is_cancelling: false,
@@ -112,11 +116,28 @@ impl Receive {
             last_landing: 0,
             used: 0,
             reported: 0,
-        })
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {
         matches!(self.state, State::Open)
+    }
+
+    /// Whether it is for one message, and nothing has happened to it yet.
+    #[inline]
+    pub(super) fn is_untouched(&self) -> bool {
+        self.is_open() && self.min_free.is_none() && self.landings.is_empty()
+    }
+
+    /// Whether this event is all that there will be: a whole message has gone straight to it.
+    #[inline]
+    pub(super) fn is_ended_by(&self, put: &TargetLongEvent) -> bool {
+        self.is_untouched()
+            && self.unanswered_commands == 0
+            && put.auto_unlinked()
+            && !put.rendezvous()
+            && put.start() == self.buffer.address
+            && u64::from(put.rlength()) <= self.buffer.length
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -276,7 +297,7 @@ impl Receive {
             let outcome = outcome_of(&header, offset as usize, length as usize, landing.failure);
             match self.min_free {
                 Some(_) => report(&self.ticket, outcome),
-                None => self.ending = Some(outcome),
+                None => self.ending = Some(outcome.into()),
             }
             false
         });

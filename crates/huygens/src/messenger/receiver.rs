@@ -9,6 +9,7 @@ use huygens_cassini::{BufferId, EventType, Layout, PortalList, ReturnCode, Targe
 use slab::Slab;
 
 use super::completion::explain;
+use super::description::Buffer;
 use super::engine::{Withdrawal, Workshop};
 use super::gate::Gate;
 use super::notices::MAX_ASKERS;
@@ -18,6 +19,7 @@ use super::shelf::Shelf;
 use super::unexpected::{Early, Unexpected};
 use super::wire::{self, Notice, Pattern, RendezvousId};
 use super::{MessageEvent, MessageId, Peer};
+use crate::cache::Promised;
 use crate::{Error, ErrorKind};
 
 /// The entry that takes word of peers' writes.
@@ -31,6 +33,8 @@ pub(super) struct Receiver {
     pub(super) unexpected: Unexpected,
     pub(super) gate: Gate,
     shelf: Shelf,
+    /// Those that are free.
+    pub(super) pockets: Vec<Buffer>,
     /// The receives that have not been matched with early messages yet, oldest first.
     held: VecDeque<usize>,
     unlinks: VecDeque<usize>,
@@ -55,6 +59,7 @@ impl Receiver {
             receives: Slab::new(),
             unexpected,
             gate,
+            pockets: shelf.pockets(),
             shelf,
             held: VecDeque::new(),
             unlinks: VecDeque::new(),
@@ -69,6 +74,7 @@ impl Receiver {
         }
     }
 
+    #[inline(always)]
     pub(super) fn post(&mut self, receive: Receive, claimed: Option<Early>) {
         let slot = self.receives.insert(receive);
         let Some(early) = claimed else { return self.held.push_back(slot) };
@@ -85,7 +91,7 @@ impl Receiver {
         receive.is_cancelling = true;
         if let Some(place) = self.held.iter().position(|&held| held == slot) {
             self.held.remove(place);
-            (receive.state, receive.ending) = (State::Spent, Some(cancelled()));
+            (receive.state, receive.ending) = (State::Spent, Some(cancelled().into()));
             self.settle(slot, shop);
         } else {
             receive.unanswered_commands += 1;
@@ -117,14 +123,8 @@ impl Receiver {
     }
 
     pub(super) fn advance(&mut self, shop: &mut Workshop) {
-        for slot in std::mem::take(&mut self.unsettled) {
-            let receive = &mut self.receives[slot];
-            if let State::Withdrawn(withdrawal) = &mut receive.state
-                && withdrawal.is_complete(PortalList::PRIORITY, buffer_id(slot), shop)
-            {
-                receive.state = State::Spent;
-            }
-            self.settle(slot, shop);
+        if !self.unsettled.is_empty() {
+            self.look_at_unsettled(shop);
         }
         self.issue_list_commands(shop);
         while self.gets.front().is_some_and(|&(purpose, get)| shop.queues.transmit(purpose, get)) {
@@ -137,7 +137,22 @@ impl Receiver {
             patterns.any(|pattern| pattern.accepts(bits, peer.id()))
         };
         self.gate.advance(self.shelf.has_room(), is_expected, shop);
-        self.answer_pings(shop);
+        if !self.pings.is_empty() {
+            self.answer_pings(shop);
+        }
+    }
+
+    #[cold]
+    fn look_at_unsettled(&mut self, shop: &mut Workshop) {
+        for slot in std::mem::take(&mut self.unsettled) {
+            let receive = &mut self.receives[slot];
+            if let State::Withdrawn(withdrawal) = &mut receive.state
+                && withdrawal.is_complete(PortalList::PRIORITY, buffer_id(slot), shop)
+            {
+                receive.state = State::Spent;
+            }
+            self.settle(slot, shop);
+        }
     }
 
     pub(super) fn note_ping(&mut self, peer: Peer, send: MessageId, id: RendezvousId) {
@@ -181,7 +196,9 @@ impl Receiver {
                 let entry = receive.is_open().then(|| receive.entry(slot, &shop.queues));
                 receive.unanswered_commands += u8::from(entry.is_some());
                 self.bulk_command = entry.filter(|it| !it.use_once()).map(|it| it.buffer_id());
-                self.settle(slot, shop);
+                if !receive.is_untouched() {
+                    self.settle(slot, shop);
+                }
                 let Some(entry) = entry else { continue };
                 self.gate.must_reconsider = true;
                 entry
@@ -193,7 +210,38 @@ impl Receiver {
         }
     }
 
-    /// Takes an event of the message portal.
+    /// Takes an event of the message portal if it is of the usual kind, from which no work follows.
+    #[inline(always)]
+    pub(super) fn take_plain_event(
+        &mut self,
+        event: &TargetLongEvent,
+        shop: &mut Workshop,
+    ) -> bool {
+        let slot = slot_of(event.buffer_id());
+        let receive = self.receives.get_mut(slot).filter(|_| event.return_code() == ReturnCode::OK);
+        let Some(receive) = receive else { return false };
+        match event.event_type() {
+            EventType::PUT if receive.is_ended_by(event) => {
+                let Receive { ticket, buffer, destination, .. } = self.receives.remove(slot);
+                let envelope = wire::envelope(event);
+                let buffer = self.empty_pocket(buffer, destination, envelope.length);
+                let received =
+                    MessageEvent::Received { envelope, offset: 0, length: envelope.length };
+                shop.completions.report_success(&ticket, received);
+                shop.completions.keep(ticket, buffer);
+                true
+            }
+            // With room in the window, no command has been waiting for this answer.
+            EventType::LINK if receive.is_untouched() && self.unanswered_commands < LIST_WINDOW => {
+                receive.unanswered_commands = receive.unanswered_commands.saturating_sub(1);
+                self.unanswered_commands = self.unanswered_commands.saturating_sub(1);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Takes any other event of the message portal.
     pub(super) fn take_event(&mut self, event: &TargetLongEvent, shop: &mut Workshop) {
         let is_success = event.return_code() == ReturnCode::OK;
         match (event.event_type(), event.buffer_id()) {
@@ -228,13 +276,13 @@ impl Receiver {
             EventType::LINK if code != ReturnCode::OK => {
                 let error = explain("a receive at", shop.queues.own, code);
                 (receive.state, receive.ending) =
-                    (State::Spent, Some((MessageEvent::Released, Err(error))));
+                    (State::Spent, Some(Box::new((MessageEvent::Released, Err(error)))));
             }
             // One that finds nothing has been overtaken by the receive's last message.
             EventType::UNLINK if code == ReturnCode::OK => {
                 let withdrawn = State::Withdrawn(Withdrawal::default());
                 receive.state = receive.min_free.map_or(State::Spent, |_| withdrawn);
-                receive.ending = Some(cancelled());
+                receive.ending = Some(cancelled().into());
             }
             _ => {}
         }
@@ -275,6 +323,22 @@ impl Receiver {
         }
     }
 
+    /// If `buffer` is a pocket, copies its message out and frees it. Otherwise gives it back.
+    #[inline(always)]
+    fn empty_pocket(
+        &mut self,
+        buffer: Buffer,
+        destination: Option<Promised>,
+        length: usize,
+    ) -> Option<Buffer> {
+        let Some(destination) = destination else { return Some(buffer) };
+        if let Some(message) = buffer.bytes(0, length) {
+            destination.fill_from(message);
+        }
+        self.pockets.push(buffer);
+        None
+    }
+
     /// Does all that follows from news of a receive, and retires it if it has ended.
     fn settle(&mut self, slot: usize, shop: &mut Workshop) {
         let (receive, completions) = (&mut self.receives[slot], &mut shop.completions);
@@ -287,10 +351,16 @@ impl Receiver {
         self.hungry.extend(receive.awaits_parcel().then_some(slot));
         self.unsettled.extend(matches!(receive.state, State::Withdrawn(_)).then_some(slot));
         if receive.has_ended() {
-            let Receive { ticket, buffer, ending, .. } = self.receives.remove(slot);
-            let (event, result) = ending.unwrap_or((MessageEvent::Released, Ok(())));
+            let Receive { ticket, buffer, destination, ending, .. } = self.receives.remove(slot);
+            let (event, result) = ending.map_or((MessageEvent::Released, Ok(())), |ending| *ending);
+            let has_data = result.as_ref().err().is_none_or(|it| it.kind() == ErrorKind::Truncated);
+            let length = match event {
+                MessageEvent::Received { length, .. } if has_data => length,
+                _ => 0,
+            };
+            let buffer = self.empty_pocket(buffer, destination, length);
             completions.report(&ticket, event, result);
-            completions.keep(ticket, Some(buffer));
+            completions.keep(ticket, buffer);
             self.hungry.remove(&slot);
             self.unsettled.remove(&slot);
         }

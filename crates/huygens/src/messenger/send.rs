@@ -51,6 +51,7 @@ pub(super) struct Rendezvous {
 }
 
 impl Send {
+    #[inline(always)]
     pub(super) fn new(
         outgoing: &Outgoing<'_>,
         ticket: Ticket,
@@ -69,7 +70,7 @@ impl Send {
                 "an inject or a write cannot wait to be matched; send the bytes from a region",
             ));
         }
-        let mut send = Self {
+        let send = Self {
             ticket,
             peer,
             bits: wire::message_bits(tag, data.is_some()),
@@ -83,11 +84,17 @@ impl Send {
             awaits_match,
             sends_buffer,
         };
-        let buffer = match content {
-            Content::Region(slice) | Content::Write(slice, _) => Buffer::of(slice, domain)?,
+        match content {
             Content::Inject(bytes) if bytes.len() <= Messenger::MAX_INJECT_BYTES => {
-                return Ok(Self { injected: bytes.into(), ..send });
+                Ok(Self { injected: SmallVec::from_slice(bytes), ..send })
             }
+            _ => send.with_buffer(outgoing, domain),
+        }
+    }
+
+    fn with_buffer(mut self, outgoing: &Outgoing<'_>, domain: &Domain) -> Result<Self, Error> {
+        let buffer = match outgoing.content {
+            Content::Region(slice) | Content::Write(slice, _) => Buffer::of(slice, domain)?,
             Content::Inject(bytes) => {
                 let (length, limit) = (bytes.len(), Messenger::MAX_INJECT_BYTES);
                 return Err(Error::invalid(format_args!(
@@ -101,18 +108,52 @@ impl Send {
                 buffer.length
             ))
         })?;
-        if let Content::Write(_, place) = content {
+        if let Content::Write(_, place) = outgoing.content {
             check_write(outgoing, place.region, domain)?;
             Span::new(place.offset, buffer.length).length_within(place.region.length, "remote")?;
-            send.write = Some(Box::new((*place.region, place.offset)));
-            send.bits = wire::written_bits(length, data.is_some());
+            self.write = Some(Box::new((*place.region, place.offset)));
+            self.bits = wire::written_bits(length, outgoing.data.is_some());
         }
-        Ok(Self { buffer: Some(buffer), ..send })
+        Ok(Self { buffer: Some(buffer), ..self })
+    }
+
+    /// The bytes of an inject, if [`Self::new`] is sure to take it.
+    #[inline(always)]
+    pub(super) fn valid_inject<'memory>(outgoing: &Outgoing<'memory>) -> Option<&'memory [u8]> {
+        let Outgoing { content: Content::Inject(bytes), tag, level, awaits_match: false, .. } =
+            *outgoing
+        else {
+            return None;
+        };
+        let is_valid = bytes.len() <= Messenger::MAX_INJECT_BYTES
+            && level != Level::Commit
+            && tag.is_none_or(|tag| tag <= Messenger::MAX_TAG);
+        is_valid.then_some(bytes)
+    }
+
+    /// Like [`Self::transmit`], for such an inject before its send has been made.
+    #[inline(always)]
+    pub(super) fn transmit_inject(
+        outgoing: &Outgoing<'_>,
+        bytes: &[u8],
+        slot: usize,
+        queues: &mut Queues,
+    ) -> bool {
+        let put = (queues.command(DmaOpcode::PUT, outgoing.peer, MESSAGE_INDEX))
+            .with_match_bits(wire::message_bits(outgoing.tag, outgoing.data.is_some()))
+            .with_header_data(outgoing.data.unwrap_or(0))
+            .with_flush(outgoing.level == Level::Delivery);
+        queues.transmit_inline(Purpose::Send(slot), put, bytes)
     }
 
     pub(super) fn needs_rendezvous(&self) -> bool {
         let is_long = |buffer: &Buffer| buffer.length > Messenger::MAX_EAGER_BYTES as u64;
         self.awaits_match || self.sends_buffer && self.buffer.as_ref().is_some_and(is_long)
+    }
+
+    #[inline]
+    pub(super) fn ends_on_arrival(&self) -> bool {
+        self.rendezvous.is_none() && self.write.is_none() && self.result.is_none()
     }
 
     pub(super) fn make_rendezvous(&mut self, id: RendezvousId) {

@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::engine::Workshop;
 use super::lane::Lane;
-use super::queues::{LIST_WINDOW, buffer_id, slot_of};
+use super::queues::{LIST_WINDOW, Queues, buffer_id, slot_of};
 use super::send::Send;
 use super::wire::{Notice, RendezvousId};
 use super::{MessageEvent, MessageId, Peer};
@@ -50,7 +50,38 @@ impl Sender {
         }
     }
 
-    pub(super) fn post(&mut self, mut send: Send) {
+    /// If nothing waits ahead of a send to `peer`, has `transmit` push it, given its slot, and
+    /// launches that. The send must then be [adopted](Self::adopt) at once.
+    #[inline(always)]
+    pub(super) fn pass(
+        &mut self,
+        peer: Peer,
+        queues: &mut Queues,
+        transmit: impl FnOnce(usize, &mut Queues) -> bool,
+    ) -> bool {
+        let lane =
+            self.lanes.get_mut(&peer).filter(|lane| self.turns.is_empty() && lane.is_clear());
+        let Some(lane) = lane else { return false };
+        if !transmit(self.sends.vacant_key(), queues) {
+            return false;
+        }
+        lane.unanswered += 1;
+        queues.launch_transmissions();
+        true
+    }
+
+    /// Takes over a send. One that has not left needs a round of work.
+    #[inline(always)]
+    pub(super) fn adopt(&mut self, send: Send, has_left: bool) {
+        if has_left {
+            self.sends.insert(send);
+        } else {
+            self.enqueue(send);
+        }
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, mut send: Send) {
         if send.needs_rendezvous() {
             self.last_id = self.last_id.next(send.awaits_delivery);
             while self.ids_in_use.contains_key(&self.last_id) {
@@ -110,10 +141,15 @@ impl Sender {
     }
 
     /// Nothing else would tell of the death of a peer that owes us a get, or leave to go on.
+    #[inline]
     pub(super) fn ping_if_due(&mut self, shop: &mut Workshop) {
-        if !self.next_ping.is_some_and(|moment| shop.timer.has_reached(moment)) {
-            return;
+        if self.next_ping.is_some_and(|moment| shop.timer.has_reached(moment)) {
+            self.ping_all(shop);
         }
+    }
+
+    #[cold]
+    fn ping_all(&mut self, shop: &mut Workshop) {
         self.next_ping = None;
         let mut owed: Vec<_> = (self.sends.iter())
             .filter_map(|(slot, send)| Some((send.peer, send.ping_turn()?, slot)))
@@ -186,7 +222,24 @@ impl Sender {
         }
     }
 
-    /// Takes the ACK of a send.
+    /// Takes the ACK of a send that has succeeded, if that ends it and no work follows.
+    #[inline(always)]
+    pub(super) fn take_plain_answer(&mut self, slot: usize, shop: &mut Workshop) -> bool {
+        let send = self.sends.get(slot).filter(|send| send.ends_on_arrival());
+        let Some(lane) =
+            send.and_then(|send| self.lanes.get_mut(&send.peer)).filter(|it| it.is_clear())
+        else {
+            return false;
+        };
+        lane.unanswered = lane.unanswered.saturating_sub(1);
+        lane.note_arrival();
+        let send = self.sends.remove(slot);
+        shop.completions.report_success(&send.ticket, MessageEvent::Sent);
+        shop.completions.keep(send.ticket, send.buffer);
+        true
+    }
+
+    /// Takes any other ACK of a send.
     pub(super) fn take_answer(&mut self, slot: usize, code: ReturnCode, shop: &mut Workshop) {
         let Some(send) = self.sends.get_mut(slot) else { return };
         let peer = send.peer;

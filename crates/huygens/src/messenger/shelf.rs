@@ -4,12 +4,15 @@
 //! holds up no buffer. When too much has been copied the buffers are taken off the list, and the
 //! next unexpected message sets off flow control.
 
+use std::sync::Arc;
+
 use huygens_bus::DmaAccess;
 use huygens_cassini::event::TargetLongEvent;
 use huygens_cassini::{BufferId, EventType, LocalContextId, PortalList, ReturnCode, TargetOpcode};
 use huygens_objects::Mapping;
 
 use super::Messenger;
+use super::description::Buffer;
 use super::engine::{Withdrawal, Workshop};
 use super::timer::RECHECK;
 use super::wire::Pattern;
@@ -18,12 +21,16 @@ use crate::{Domain, Error};
 
 const BUFFERS: usize = 4;
 const LARGEST_BUFFER_BYTES: usize = 64 << 10;
+/// Behind the buffers lie *pockets*, which stand in for short receives into memory that is not
+/// mapped. A copy costs less than asking the cache, let alone a miss.
+const POCKETS: usize = 64;
+pub(super) const POCKET_BYTES: usize = 256;
 /// Above the handle of any receive.
 const FIRST_HANDLE: usize = 0xff00;
 
 #[derive(Debug)]
 pub(super) struct Shelf {
-    mapping: Mapping,
+    mapping: Arc<Mapping>,
     buffer_bytes: usize,
     states: [State; BUFFERS],
 }
@@ -46,9 +53,20 @@ impl Shelf {
     pub(super) fn new(domain: &Domain, unexpected_bytes: usize) -> Result<Self, Error> {
         let buffer_bytes = (unexpected_bytes / BUFFERS)
             .clamp(2 * Messenger::MAX_EAGER_BYTES, LARGEST_BUFFER_BYTES);
-        let memory = domain.0.nic.allocate_memory(BUFFERS * buffer_bytes).lift()?;
-        let mapping = domain.map_with_room(&memory, DmaAccess::ReadWrite)?;
+        let memory =
+            domain.0.nic.allocate_memory(BUFFERS * buffer_bytes + POCKETS * POCKET_BYTES).lift()?;
+        let mapping = Arc::new(domain.map_with_room(&memory, DmaAccess::ReadWrite)?);
         Ok(Self { mapping, buffer_bytes, states: [State::Idle; BUFFERS] })
+    }
+
+    pub(super) fn pockets(&self) -> Vec<Buffer> {
+        let first = self.mapping.address().offset((BUFFERS * self.buffer_bytes) as u64);
+        let pocket = |index: usize| Buffer {
+            mapping: Arc::clone(&self.mapping),
+            address: first.offset((index * POCKET_BYTES) as u64),
+            length: 0,
+        };
+        (0..POCKETS).map(pocket).collect()
     }
 
     pub(super) fn owns(buffer: BufferId) -> bool {

@@ -34,6 +34,7 @@ pub(super) fn written_bits(length: u32, has_data: bool) -> u64 {
     message_bits(None, has_data) | WRITTEN | u64::from(length)
 }
 
+#[inline(always)]
 pub(super) fn envelope(header: &TargetLongEvent) -> Envelope {
     let bits = header.match_bits();
     let is_word_of_write = bits & (TAGGED | WRITTEN) == WRITTEN;

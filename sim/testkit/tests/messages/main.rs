@@ -8,6 +8,7 @@ mod heap;
 mod levels;
 mod lossy;
 mod matching;
+mod polling;
 mod receives;
 mod replacement;
 
