@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use huygens::{Address, Peer, Port, RemoteDomain};
@@ -54,6 +56,7 @@ pub(crate) struct Destination {
 #[derive(Debug)]
 pub(crate) struct AddressVector {
     table: RwLock<Table>,
+    removals: AtomicU64,
     pub(crate) domain: Arc<Domain>,
 }
 
@@ -68,7 +71,7 @@ struct Table {
 
 impl AddressVector {
     pub(crate) fn new(domain: Arc<Domain>) -> Self {
-        Self { table: RwLock::default(), domain }
+        Self { table: RwLock::default(), removals: 0.into(), domain }
     }
 
     pub(crate) fn insert(&self, name: Name) -> Result<FabricAddress> {
@@ -90,10 +93,17 @@ impl AddressVector {
         let (destination, _) = entry.ok_or_else(|| unknown(index))?;
         table.by_peer.remove(&(destination.peer, index));
         table.free.insert(index);
+        self.removals.fetch_add(1, Release);
         Ok(())
     }
 
+    /// Until this changes, no address that is in use comes to mean something else.
     #[inline]
+    pub(crate) fn removals(&self) -> u64 {
+        self.removals.load(Acquire)
+    }
+
+    #[inline(never)]
     pub(crate) fn destination(&self, index: FabricAddress) -> Result<Destination> {
         self.read().entry(index).map(|entry| entry.0)
     }

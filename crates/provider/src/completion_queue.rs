@@ -1,12 +1,12 @@
 //! Completion queues. One grows as needed, so it is never overrun.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use huygens_bus::lock;
+use huygens_bus::BiasedLock;
 
 use crate::abi::{
     Code, CompletionQueueAttributes, ContextEntry, DataEntry, EntryFormat, FabricAddress, Flags,
@@ -14,6 +14,7 @@ use crate::abi::{
 };
 use crate::domain::Domain;
 use crate::error::{Error, LastExplanation, Result};
+use crate::reader::Reader;
 use crate::waiter::Waiter;
 
 /// How many unread entries hold up new operations, unless the program asks for more.
@@ -34,7 +35,7 @@ pub(crate) struct Failure {
 }
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(fields: TaggedEntry, result: Result) -> Self {
         let failure = result.err().map(|error| Box::new(Failure { error, overflow: 0 }));
         Self { fields, source: FabricAddress::NONE, failure }
@@ -43,12 +44,12 @@ impl Entry {
 
 #[derive(Debug)]
 pub(crate) struct CompletionQueue {
-    entries: Mutex<VecDeque<Entry>>,
+    entries: BiasedLock<VecDeque<Entry>>,
     /// The length of `entries`, for a look that takes no lock.
     length: AtomicUsize,
     capacity: usize,
     /// How much of a [`TaggedEntry`] its format has.
-    pub(crate) entry_bytes: usize,
+    pub(crate) entry_words: usize,
     is_signalled: AtomicBool,
     pub(crate) last_explanation: LastExplanation,
     pub(crate) waiter: Waiter,
@@ -68,10 +69,10 @@ impl CompletionQueue {
             }
         };
         Ok(Self {
-            entries: Mutex::default(),
+            entries: BiasedLock::default(),
             length: 0.into(),
             capacity: attributes.size.max(MIN_CAPACITY),
-            entry_bytes,
+            entry_words: entry_bytes / size_of::<u64>(),
             is_signalled: false.into(),
             last_explanation: LastExplanation::default(),
             waiter: Waiter::new(attributes.wait_obj)?,
@@ -79,62 +80,77 @@ impl CompletionQueue {
         })
     }
 
-    #[inline]
+    /// Adds an entry for a success, which `reader` gets at once if that keeps them in order.
+    #[inline(always)]
+    pub(crate) fn deliver(
+        &self,
+        fields: TaggedEntry,
+        source: FabricAddress,
+        reader: &mut Reader<'_>,
+    ) {
+        if self.length.load(Relaxed) > 0 || !reader.store(self, &fields, source) {
+            self.push(Entry { fields, source, failure: None });
+        }
+    }
+
+    #[inline(never)]
     pub(crate) fn push(&self, entry: Entry) {
-        let mut entries = lock(&self.entries);
+        let mut entries = self.entries.lock();
         entries.push_back(entry);
         self.length.store(entries.len(), Relaxed);
         drop(entries);
         self.waiter.wake();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
         self.length.load(Relaxed) >= self.capacity
     }
 
-    /// Hands `store` up to `most` entries that are not failures, and says how many.
-    #[inline]
-    pub(crate) fn read(&self, most: usize, store: impl FnMut(usize, &Entry)) -> Result<usize> {
-        if self.length.load(Relaxed) == 0 || most == 0 {
-            self.waiter.progress();
+    /// Gives `reader` the entries before the first failure, as far as it has room.
+    #[inline(always)]
+    pub(crate) fn read(&self, reader: &mut Reader<'_>) -> Result<usize> {
+        if self.length.load(Relaxed) == 0 || !reader.has_room() {
+            self.waiter.progress(reader);
         }
-        if self.length.load(Relaxed) == 0 { Err(Error::AGAIN) } else { self.take(most, store) }
+        match (reader.taken(), self.length.load(Relaxed)) {
+            (0, 0) => Err(Error::AGAIN),
+            (0, _) => self.take(reader),
+            (taken, _) => Ok(taken),
+        }
     }
 
     /// Like [`Self::read`], but gives `FI_EAGAIN` only after the timeout or a signal.
     pub(crate) fn read_blocking(
         &self,
-        most: usize,
+        reader: &mut Reader<'_>,
         timeout: Option<Duration>,
-        mut store: impl FnMut(usize, &Entry),
     ) -> Result<usize> {
-        let attempt = || match self.take(most, &mut store) {
+        let attempt = || match self.take(reader) {
             Err(error) if error.is_again() && !self.is_signalled.swap(false, SeqCst) => None,
             outcome => Some(outcome),
         };
         self.waiter.block(timeout, attempt).unwrap_or(Err(Error::AGAIN))
     }
 
-    #[inline]
-    fn take(&self, most: usize, mut store: impl FnMut(usize, &Entry)) -> Result<usize> {
-        let mut entries = lock(&self.entries);
+    #[inline(never)]
+    fn take(&self, reader: &mut Reader<'_>) -> Result<usize> {
+        let mut entries = self.entries.lock();
         if entries.front().ok_or(Error::AGAIN)?.failure.is_some() {
             return Err(Error::routine(Code::EAVAIL));
         }
-        let mut taken = 0;
-        while let Some(entry) = entries.front().filter(|it| taken < most && it.failure.is_none()) {
-            store(taken, entry);
+        while let Some(Entry { fields, source, failure: None }) = entries.front()
+            && reader.store(self, fields, *source)
+        {
             entries.pop_front();
-            taken += 1;
         }
         self.length.store(entries.len(), Relaxed);
-        Ok(taken)
+        Ok(reader.taken())
     }
 
     /// Takes the first failure, wherever it is.
     pub(crate) fn read_failure(&self) -> Result<(TaggedEntry, Failure)> {
-        let mut entries = lock(&self.entries);
+        let mut entries = self.entries.lock();
         let place = entries.iter().position(|entry| entry.failure.is_some());
         let entry = place.and_then(|place| entries.remove(place));
         self.length.store(entries.len(), Relaxed);
@@ -149,7 +165,7 @@ impl CompletionQueue {
 
     pub(crate) fn may_sleep(&self) -> Result<bool> {
         Ok(self.waiter.can_leave_it_to_the_descriptor()?
-            && lock(&self.entries).is_empty()
+            && self.entries.lock().is_empty()
             && !self.is_signalled.swap(false, SeqCst))
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::abi::{Code, CounterAttributes, Flags};
 use crate::domain::Domain;
 use crate::error::{Error, Result};
+use crate::reader::Reader;
 use crate::waiter::{Rest, Source, Waiter};
 
 /// One of a counter's two values.
@@ -35,7 +36,7 @@ pub(crate) struct Counter {
 struct SilentCount;
 
 impl Source for SilentCount {
-    fn progress(&self) {}
+    fn progress(&self, _: &mut Reader<'_>) {}
 
     fn prepare_to_sleep(&self) -> Rest {
         Rest::Nap
@@ -81,7 +82,7 @@ impl Counter {
     }
 
     pub(crate) fn read(&self, tally: Tally) -> Result<u64> {
-        self.waiter.progress();
+        self.waiter.progress(&mut Reader::default());
         Ok(self.values()?[tally as usize])
     }
 

@@ -49,13 +49,22 @@ impl Error {
         Self::new(Code::EINVAL, explanation)
     }
 
+    #[inline]
     pub(crate) fn is_again(&self) -> bool {
         self.code == Code::EAGAIN
     }
 }
 
 impl From<huygens::Error> for Error {
+    #[cold]
     fn from(error: huygens::Error) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&huygens::Error> for Error {
+    #[cold]
+    fn from(error: &huygens::Error) -> Self {
         let code = match error.kind() {
             ErrorKind::QueueFull => return Self::AGAIN,
             ErrorKind::UnknownKey => Code::EKEYREJECTED,
@@ -85,7 +94,11 @@ impl Flags {
         if known.contains(self) {
             return Ok(self);
         }
-        let unknown = self.difference(known).bits();
-        Err(Error::new(Code::EBADFLAGS, format_args!("{what} takes no flags {unknown:#x}")))
+        Err(self.difference(known).refusal(what))
+    }
+
+    #[cold]
+    fn refusal(self, what: &str) -> Error {
+        Error::new(Code::EBADFLAGS, format_args!("{what} takes no flags {:#x}", self.bits()))
     }
 }

@@ -25,6 +25,7 @@ mod nic;
 mod offer;
 mod peer_memory;
 mod persistent;
+mod reader;
 mod region;
 mod settings;
 mod waiter;

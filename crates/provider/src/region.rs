@@ -1,6 +1,6 @@
 //! Memory regions, and the local buffers of operations, which need not be in one.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use huygens::{Access, Region, Registration, RemoteKey, Revoker, Slice};
 use huygens_bus::lock;
@@ -26,6 +26,8 @@ pub(crate) struct MemoryRegion {
     start: usize,
     is_read_only: bool,
     pub(crate) backing: Backing,
+    /// The kinds of access that have a counter. It changes only under the lock of [`Arrivals`].
+    counted: Mutex<Vec<huygens::Arrivals>>,
     domain: Arc<Domain>,
 }
 
@@ -81,7 +83,8 @@ impl MemoryRegion {
     ) -> Result<Arc<Self>> {
         let key = region.locating_key().map_or(wish.key, |key| key.0);
         let (is_read_only, domain) = (wish.is_read_only(), Arc::clone(domain));
-        let this = Arc::new(Self { region, key, start, is_read_only, backing, domain });
+        let counted = Mutex::default();
+        let this = Arc::new(Self { region, key, start, is_read_only, backing, counted, domain });
         if !this.region.descriptor().access().is_empty() {
             lock(&this.domain.arrivals).add_region(&this)?;
         }
@@ -94,12 +97,28 @@ impl MemoryRegion {
         if flags != Flags::REMOTE_WRITE {
             return Err(Error::new(Code::EBADFLAGS, "a region counts only FI_REMOTE_WRITE"));
         }
-        self.count(&[huygens::Arrivals::Writes, huygens::Arrivals::FetchingAtomics], counter)
+        let kinds = &[huygens::Arrivals::Writes, huygens::Arrivals::FetchingAtomics];
+        let _no_other_binding = lock(&self.domain.arrivals);
+        self.check_uncounted(kinds)?;
+        self.count(kinds, counter)
+    }
+
+    /// The NIC cannot take a counter off a region, so a binding is checked whole before it begins.
+    fn check_uncounted(&self, kinds: &[huygens::Arrivals]) -> Result {
+        lock(&self.counted).iter().find(|kind| kinds.contains(kind)).map_or(Ok(()), |kind| {
+            Err(Error::invalid(format_args!(
+                "a region has a counter for {kind:?} already; use that, or register the memory again"
+            )))
+        })
     }
 
     fn count(&self, kinds: &[huygens::Arrivals], counter: &Counter) -> Result {
         let in_nic = counter.in_nic()?;
-        kinds.iter().try_for_each(|&kind| Ok(self.region.count(kind, in_nic)?))
+        for &kind in kinds {
+            self.region.count(kind, in_nic)?;
+            lock(&self.counted).push(kind);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -119,8 +138,8 @@ pub(crate) struct Arrivals {
 }
 
 impl Arrivals {
-    pub(crate) const WRITES: &[huygens::Arrivals] = &[huygens::Arrivals::Writes];
-    pub(crate) const READS: &[huygens::Arrivals] =
+    const WRITES: &[huygens::Arrivals] = &[huygens::Arrivals::Writes];
+    const READS: &[huygens::Arrivals] =
         &[huygens::Arrivals::Reads, huygens::Arrivals::FetchingAtomics];
 
     fn add_region(&mut self, region: &Arc<MemoryRegion>) -> Result {
@@ -134,25 +153,32 @@ impl Arrivals {
         Ok(())
     }
 
-    pub(crate) fn add_counter(
-        &mut self,
-        kinds: &'static [huygens::Arrivals],
-        counter: &Arc<Counter>,
-    ) -> Result {
+    /// Has `counter` count the kinds of remote access in `flags`, if any.
+    pub(crate) fn add_counter(&mut self, flags: Flags, counter: &Arc<Counter>) -> Result {
         self.counters.retain(|(_, counter)| counter.strong_count() > 0);
-        match self.counters.iter().find(|(counted, _)| *counted == kinds) {
-            Some((_, other)) if other.as_ptr() == Arc::as_ptr(counter) => return Ok(()),
-            Some(_) => {
-                return Err(Error::invalid(
-                    "a domain's endpoints share one counter for each kind of remote access; bind the same one, or bind counters to regions",
-                ));
+        let regions: Vec<_> = self.regions.iter().filter_map(Weak::upgrade).collect();
+        let mut new = Vec::new();
+        for (flag, kinds) in
+            [(Flags::REMOTE_READ, Self::READS), (Flags::REMOTE_WRITE, Self::WRITES)]
+        {
+            match self.counters.iter().find(|(counted, _)| *counted == kinds) {
+                _ if !flags.contains(flag) => {}
+                Some((_, other)) if other.as_ptr() == Arc::as_ptr(counter) => {}
+                Some(_) => {
+                    return Err(Error::invalid(
+                        "a domain's endpoints share one counter for each kind of remote access; bind the same one, or bind counters to regions",
+                    ));
+                }
+                None => {
+                    regions.iter().try_for_each(|region| region.check_uncounted(kinds))?;
+                    new.push(kinds);
+                }
             }
-            None => {}
         }
-        for region in self.regions.iter().filter_map(Weak::upgrade) {
-            region.count(kinds, counter)?;
+        for kinds in new {
+            regions.iter().try_for_each(|region| region.count(kinds, counter))?;
+            self.counters.push((kinds, Arc::downgrade(counter)));
         }
-        self.counters.push((kinds, Arc::downgrade(counter)));
         Ok(())
     }
 }
@@ -179,10 +205,18 @@ pub(crate) enum Lent<'call> {
 }
 
 impl<'call> Part<'call> {
+    /// Where it is in its descriptor's region, if that serves.
+    #[inline(always)]
+    pub(crate) fn registered(&self, usage: Usage) -> Option<Slice<'call>> {
+        self.region?
+            .slice_for(self.buffer, usage)
+            .filter(|_| self.buffer.len() <= MAX_MESSAGE_BYTES)
+    }
+
     /// A descriptor is only a short cut: without one that serves, the cache registers the buffer.
     #[inline]
     pub(crate) fn lend(&self, domain: &'call Domain, usage: Usage) -> Result<Lent<'call>> {
-        if let Some(slice) = self.region.and_then(|region| region.slice_for(self.buffer, usage)) {
+        if let Some(slice) = self.registered(usage) {
             return Ok(Lent::Registered(slice));
         }
         if self.buffer.len() == 0 {
@@ -238,11 +272,17 @@ pub(crate) fn with_bytes<T>(
 }
 
 /// How many bytes they have, if one operation can move that many.
-#[inline]
+#[inline(always)]
 pub(crate) fn length_of(parts: &[Part<'_>]) -> Result<usize> {
-    let length = parts.iter().map(|part| part.buffer.len()).fold(0, usize::saturating_add);
-    (length <= MAX_MESSAGE_BYTES).then_some(length).ok_or_else(|| {
-        let reason = format_args!("one operation moves under 4 GiB, not {length} bytes; split it");
-        Error::new(Code::EMSGSIZE, reason)
-    })
+    let length = match parts {
+        [part] => part.buffer.len(),
+        _ => parts.iter().map(|part| part.buffer.len()).fold(0, usize::saturating_add),
+    };
+    if length <= MAX_MESSAGE_BYTES { Ok(length) } else { Err(too_long(length)) }
+}
+
+#[cold]
+fn too_long(length: usize) -> Error {
+    let reason = format_args!("one operation moves under 4 GiB, not {length} bytes; split it");
+    Error::new(Code::EMSGSIZE, reason)
 }

@@ -2,17 +2,18 @@
 
 use std::fmt::Debug;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
-use huygens_bus::Signal;
+use huygens_bus::{BiasedLock, Signal};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use crate::abi::{Code, WaitObject};
 use crate::error::{Error, Result};
+use crate::reader::Reader;
 
 /// About what going to sleep and being woken costs both sides, many times over.
 const POLL_BEFORE_SLEEPING: Duration = Duration::from_micros(200);
@@ -35,7 +36,7 @@ pub(crate) enum Rest {
 /// Something that feeds a queue or a counter when a caller lends it a thread.
 pub(crate) trait Source: Debug + Send + Sync {
     /// Delivers what has ended. It does not block.
-    fn progress(&self);
+    fn progress(&self, reader: &mut Reader<'_>);
 
     /// Arms the descriptors that it has had [watched](Waiter::watch).
     fn prepare_to_sleep(&self) -> Rest;
@@ -43,7 +44,7 @@ pub(crate) trait Source: Debug + Send + Sync {
 
 #[derive(Debug)]
 pub(crate) struct Waiter {
-    sources: RwLock<Vec<Arc<dyn Source>>>,
+    sources: BiasedLock<Vec<Arc<dyn Source>>>,
     /// Without one, waiting is polling.
     bed: Option<Bed>,
     /// Someone may be asleep, so the next news must ring the bell.
@@ -69,7 +70,7 @@ impl Waiter {
                 return Err(Error::new(Code::ENOSYS, reason));
             }
         };
-        let this = Self { sources: RwLock::default(), bed, is_armed: false.into() };
+        let this = Self { sources: BiasedLock::default(), bed, is_armed: false.into() };
         this.bed.as_ref().map_or(Ok(()), |bed| this.watch(bed.bell.as_fd()))?;
         Ok(this)
     }
@@ -92,7 +93,7 @@ impl Waiter {
     }
 
     pub(crate) fn attach(&self, source: Arc<dyn Source>) {
-        let mut sources = self.sources.write().unwrap_or_else(PoisonError::into_inner);
+        let mut sources = self.sources.lock();
         if !sources.iter().any(|known| Arc::ptr_eq(known, &source)) {
             sources.push(source);
         }
@@ -100,13 +101,13 @@ impl Waiter {
     }
 
     pub(crate) fn detach(&self, source: &dyn Source) {
-        let mut sources = self.sources.write().unwrap_or_else(PoisonError::into_inner);
+        let mut sources = self.sources.lock();
         sources.retain(|known| !std::ptr::addr_eq(Arc::as_ptr(known), source));
     }
 
     #[inline]
-    pub(crate) fn progress(&self) {
-        self.sources().iter().for_each(|source| source.progress());
+    pub(crate) fn progress(&self, reader: &mut Reader<'_>) {
+        self.sources.lock().iter().for_each(|source| source.progress(reader));
     }
 
     /// Call after each piece of news has been stored.
@@ -136,7 +137,7 @@ impl Waiter {
         loop {
             let now = Instant::now();
             let left = timeout.map_or(Duration::MAX, |it| it.saturating_sub(now - start));
-            self.progress();
+            self.progress(&mut Reader::default());
             let outcome = attempt();
             if outcome.is_some() || left.is_zero() {
                 return outcome;
@@ -166,19 +167,14 @@ impl Waiter {
     fn arm(&self, bed: &Bed) -> Rest {
         bed.bell.take();
         self.is_armed.store(true, SeqCst);
-        self.progress();
-        let rest = self.sources().iter().map(|source| source.prepare_to_sleep()).min();
+        self.progress(&mut Reader::default());
+        let rest = self.sources.lock().iter().map(|source| source.prepare_to_sleep()).min();
         if self.is_armed.load(SeqCst) { rest.unwrap_or(Rest::Sleep) } else { Rest::None }
     }
 
     fn bed(&self) -> Result<&Bed> {
         let reason = "the object has no descriptor to wait on; open it with FI_WAIT_FD";
         self.bed.as_ref().ok_or_else(|| Error::new(Code::ENODATA, reason))
-    }
-
-    #[inline]
-    fn sources(&self) -> RwLockReadGuard<'_, Vec<Arc<dyn Source>>> {
-        self.sources.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -7,11 +7,11 @@ use huygens::{
 use super::ledger::{Detail, Pending};
 use super::ordering::Kinds;
 use super::request::Call;
-use super::rma::post_access;
 use super::{Active, Endpoint, Request, Target};
 use crate::abi::{Code, Datatype, Flags, Operator};
 use crate::error::{Error, Result};
 use crate::ffi::Buffer;
+use crate::reader::Reader;
 
 /// libfabric's three sets of calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,7 @@ pub(crate) struct AtomicCall {
 }
 
 /// The size of an element, if the NIC can do that to it.
+#[inline(always)]
 pub(crate) fn element_bytes(
     family: Family,
     datatype: Datatype,
@@ -108,7 +109,13 @@ fn widen(bytes: &[u8]) -> u128 {
 type Store = fn(&Completion, Buffer);
 
 impl AtomicCall {
+    #[inline(always)]
     fn operation<'place>(&self, place: RemotePlace<'place>) -> (Operation<'place>, Store) {
+        if self.datatype == Datatype::UINT64 { self.on::<u64>(place) } else { self.on_any(place) }
+    }
+
+    #[inline(never)]
+    fn on_any<'place>(&self, place: RemotePlace<'place>) -> (Operation<'place>, Store) {
         use Datatype as Type;
         // Reading and writing are done on the bits, which spares NaNs and negative zeros.
         let moves = matches!(self.operator, Operator::ATOMIC_READ | Operator::ATOMIC_WRITE);
@@ -136,6 +143,7 @@ impl AtomicCall {
         }
     }
 
+    #[inline(always)]
     fn on<'place, T: Element>(&self, place: RemotePlace<'place>) -> (Operation<'place>, Store) {
         use Operator as Op;
         let bits = |it: Option<Buffer>| it.map_or(0, |it| widen(&it.bytes()[..size_of::<T>()]));
@@ -173,22 +181,30 @@ impl AtomicCall {
                 result.fill_from(&old.to_memory().to_le_bytes()[..size_of::<T>()]);
             }
         };
-        let make = if self.result.is_some() { Operation::fetch_atomic } else { Operation::atomic };
-        (make(atomic, place), store)
+        if self.result.is_some() {
+            (Operation::fetch_atomic(atomic, place), store)
+        } else {
+            (Operation::atomic(atomic, place), store)
+        }
     }
 }
 
 impl Endpoint {
+    #[inline(always)]
     pub(crate) fn atomic(&self, atomic: &AtomicCall, target: Target, request: Request) -> Result {
         let call = self.transmit_call(request)?;
         if call.data.is_some() {
             return Err(Error::new(Code::EOPNOTSUPP, "an atomic cannot carry FI_REMOTE_CQ_DATA"));
         }
-        self.attempt(|active| active.atomic(atomic, target, &call))
+        self.attempt(
+            #[inline(always)]
+            move |active| active.atomic(atomic, target, &call),
+        )
     }
 }
 
 impl Active {
+    #[inline(always)]
     fn atomic(&mut self, atomic: &AtomicCall, target: Target, call: &Call) -> Result {
         let writes = atomic.operator != Operator::ATOMIC_READ;
         let level = if writes { call.level() } else { Level::Transmit };
@@ -200,9 +216,11 @@ impl Active {
             Some(result) => (Kinds::FETCH, Flags::READ, Detail::Fetch(result, store)),
         };
         let pending = self.ledger.describe(call, Flags::ATOMIC | flags, detail)?;
-        let Some(pending) = self.admit(call, kind, pending)? else { return Ok(()) };
+        if !self.admit(call, kind, &pending)? {
+            return Ok(());
+        }
         if kind == Kinds::ATOMIC {
-            post_access(&mut self.rma, &mut self.ledger, operation.until(level), pending)?;
+            self.post_access(operation.until(level), call, pending)?;
         } else {
             // The NIC cannot flush as part of a fetch, so that is a second step.
             let pending = Pending { steps: 1 + u8::from(level > Level::Transmit), ..pending };
@@ -222,6 +240,7 @@ impl Active {
 
     /// It cannot be refused for lack of room, so it waits. What holds the room ends by itself,
     /// within the peer timeout, or else the device has failed and that is the error.
+    #[inline(never)]
     fn flush_after_fetch(
         &mut self,
         number: usize,
@@ -232,13 +251,17 @@ impl Active {
         let region = self.remote_region(call.peer, target, call.level())?;
         let range = region.at_address(target.address)?.range(bytes as u64);
         let flush = Operation::flush(range).until(call.level()).with_context(number as u64);
-        self.rma.fence();
+        // With nothing else under way, the library sends a plain flush right behind the fetch.
+        if call.level() == Level::Commit || self.rma.in_flight() > 1 {
+            self.rma.fence();
+        }
         loop {
             match self.rma.post(flush).map_err(Error::from) {
                 Err(error) if error.is_again() => self.rma.wait_until_idle()?,
                 outcome => return outcome.map(drop),
             }
-            self.progress();
+            self.progress(&mut Reader::default());
+            self.has_accesses = true;
         }
     }
 }

@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use huygens_bus::lock;
-
 use super::Endpoint;
 use crate::abi::Code;
 use crate::error::{Error, Result};
@@ -51,7 +49,7 @@ impl Attendant {
 
 fn attend(endpoint: &Endpoint) {
     let round = || {
-        let mut active = lock(&endpoint.active);
+        let mut active = endpoint.active.lock();
         let active = active.as_mut()?;
         active.tend_groups();
         let has_work = active.groups.has_work();

@@ -29,6 +29,7 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
+    #[inline(always)]
     pub(super) fn selector(self) -> Selector {
         let selector = self.tags.map_or(Selector::plain(), |Match { tag, ignored }| {
             Selector::tagged(tag & !ignored).ignoring(ignored)
@@ -87,7 +88,6 @@ impl Backlog {
     }
 
     pub(super) fn drain(&mut self) -> impl Iterator<Item = Pending> {
-        self.posted = 0;
         self.waiting.drain(..).map(|it| it.pending)
     }
 

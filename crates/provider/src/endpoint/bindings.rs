@@ -11,7 +11,6 @@ use crate::counter::Counter;
 use crate::domain::Domain;
 use crate::error::{Error, Result};
 use crate::event_queue::EventQueue;
-use crate::region::Arrivals;
 use crate::waiter::Waiter;
 
 /// What counters can be bound for. The endpoint counts the first four itself.
@@ -44,7 +43,13 @@ pub(super) struct Bindings {
 }
 
 impl Bindings {
+    /// One that is refused changes nothing.
     pub(super) fn add(&mut self, binding: Binding, flags: Flags, domain: &Arc<Domain>) -> Result {
+        let mut changed = self.clone();
+        changed.add_in_steps(binding, flags, domain).map(|()| *self = changed)
+    }
+
+    fn add_in_steps(&mut self, binding: Binding, flags: Flags, domain: &Arc<Domain>) -> Result {
         match binding {
             Binding::Addresses(addresses) => {
                 domain.check_is(&addresses.domain)?;
@@ -82,10 +87,7 @@ impl Bindings {
                 fill(place, Arc::clone(counter), "a counter for that")?;
             }
         }
-        [(Flags::REMOTE_READ, Arrivals::READS), (Flags::REMOTE_WRITE, Arrivals::WRITES)]
-            .into_iter()
-            .filter(|(kind, _)| flags.contains(*kind))
-            .try_for_each(|(_, kinds)| lock(&counter.domain.arrivals).add_counter(kinds, counter))
+        lock(&counter.domain.arrivals).add_counter(flags, counter)
     }
 
     /// Gives the address vector, if all that an endpoint needs is there.

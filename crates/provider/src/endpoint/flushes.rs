@@ -4,7 +4,6 @@ use huygens::{Digest, Level, Operation, RemoteRange};
 
 use super::ledger::Detail;
 use super::ordering::Kinds;
-use super::rma::post_access;
 use super::{Endpoint, Request, Target};
 use crate::abi::{Code, Context, FabricAddress, Flags, TO_THE_END};
 use crate::error::{Error, Result};
@@ -53,8 +52,10 @@ impl Endpoint {
                 return Err(Error::AGAIN);
             }
             let pending = active.ledger.describe(&call, reported, Detail::Access)?;
-            let Some(pending) = active.admit(&call, Kinds::PUT, pending)? else { return Ok(()) };
-            post_access(&mut active.rma, &mut active.ledger, operation(range).until(level), pending)
+            if !active.admit(&call, Kinds::PUT, &pending)? {
+                return Ok(());
+            }
+            active.post_access(operation(range).until(level), &call, pending)
         })
     }
 }

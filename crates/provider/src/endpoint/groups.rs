@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use huygens::{CollectiveId, Group, Joining, Rank};
-use huygens_bus::lock;
 
 use super::attendant::Attendant;
 use super::ledger::{Detail, Ledger, Pending};
@@ -79,7 +78,7 @@ impl Membership {
     }
 
     pub(crate) fn switch_bytes(&self) -> Result<usize> {
-        let active = lock(&self.endpoint.active);
+        let active = self.endpoint.active.lock();
         let seat = active.as_ref().and_then(|active| active.groups.joined.get(&self.address));
         Ok(seat.ok_or_else(not_joined)?.group.switch_bytes())
     }
@@ -87,7 +86,7 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let mut active = lock(&self.endpoint.active);
+        let mut active = self.endpoint.active.lock();
         let Some(Active { groups, ledger, .. }) = active.as_mut() else { return };
         groups.joining.remove(&self.address);
         let Some(seat) = groups.joined.remove(&self.address) else { return };
@@ -111,7 +110,9 @@ impl Endpoint {
             let reason = "a collective cannot be fenced or matched, and carries no remote data";
             return Err(Error::new(Code::EBADFLAGS, reason));
         }
-        self.attempt(|Active { groups, ledger, .. }| {
+        self.attempt(|active| {
+            active.start_deferred();
+            let Active { groups, ledger, .. } = active;
             let pending = ledger.describe(&call, Flags::COLLECTIVE, Detail::Access)?;
             let seat = groups.joined.get_mut(&call.peer).ok_or_else(not_joined)?;
             let root = if collective.shape.has_root() { seat.rank_of(root)? } else { Rank(0) };

@@ -2,8 +2,8 @@
 
 use huygens::{Access, Incoming, Level, Messenger, Outgoing, Selector, Slice};
 
-use super::backlog::Wanted;
-use super::ledger::{Detail, Pending};
+use super::backlog::{Backlog, Wanted};
+use super::ledger::{Detail, Ledger, Pending};
 use super::ordering::Kinds;
 use super::request::Call;
 use super::{Active, Endpoint, Request, Style};
@@ -20,12 +20,19 @@ pub(crate) struct Match {
     pub(crate) ignored: u64,
 }
 
-fn kind_of(is_tagged: bool) -> Flags {
+#[inline(always)]
+pub(super) fn kind_of(is_tagged: bool) -> Flags {
     if is_tagged { Flags::TAGGED } else { Flags::MSG }
 }
 
 impl Endpoint {
-    pub(crate) fn send(&self, parts: &[Part<'_>], tag: Option<u64>, request: Request) -> Result {
+    #[inline(never)]
+    pub(super) fn send_any(
+        &self,
+        parts: &[Part<'_>],
+        tag: Option<u64>,
+        request: Request,
+    ) -> Result {
         if let Style::Flagged(flags) = request.style
             && flags & (Flags::COMMIT_COMPLETE | Flags::FENCE) == Flags::COMMIT_COMPLETE
         {
@@ -33,10 +40,11 @@ impl Endpoint {
             return Err(Error::new(Code::EOPNOTSUPP, reason));
         }
         let call = self.transmit_call(request)?;
-        self.attempt(|active| active.send(parts, tag, &call))
+        self.attempt(|active| active.send(parts, tag, &call).map(|()| active.start_deferred()))
     }
 
-    pub(crate) fn receive(
+    #[inline(never)]
+    pub(super) fn receive_any(
         &self,
         parts: &[Part<'_>],
         tags: Option<Match>,
@@ -50,13 +58,15 @@ impl Endpoint {
         let min_free = is_multiple.then(|| self.min_multi_recv().max(1));
         self.attempt(|active| {
             if call.flags.contains(Flags::PEEK) {
-                active.peek(active.wanted(tags, call.peer)?.selector(), &call, flags)
+                let wanted = active.wanted(tags, call.peer)?;
+                active.peek(wanted.selector(), &call, flags)
             } else if call.flags.contains(Flags::CLAIM) {
                 active.receive_claimed(parts, &call, flags)
             } else if call.flags.contains(Flags::DISCARD) {
                 Err(Error::new(Code::EBADFLAGS, "FI_DISCARD goes with FI_PEEK or FI_CLAIM"))
             } else {
-                active.receive(parts, active.wanted(tags, call.peer)?, min_free, &call, flags)
+                let wanted = active.wanted(tags, call.peer)?;
+                active.receive(parts, wanted, min_free, &call, flags)
             }
         })
     }
@@ -84,23 +94,26 @@ impl Active {
         let must_copy = call.must_copy(length)?;
         let flags = kind_of(tag.is_some()) | Flags::SEND;
         let pending = self.ledger.describe(call, flags, Detail::Outgoing(call.peer))?;
-        let Some(pending) = self.admit(call, Kinds::SEND, pending)? else { return Ok(()) };
+        if !self.admit(call, Kinds::SEND, &pending)? {
+            return Ok(());
+        }
         let awaits_match = call.flags.contains(Flags::MATCH_COMPLETE);
+        let is_short = length <= MAX_INJECT_BYTES && parts.iter().all(|part| part.region.is_none());
+        let is_injected = (must_copy || is_short) && !awaits_match;
         let post = |outgoing: Outgoing<'_>| {
-            let outgoing = outgoing.until(call.level().min(Level::Delivery));
-            let outgoing = if awaits_match { outgoing.until_matched() } else { outgoing };
-            let outgoing = tag.map_or(outgoing, |tag| outgoing.tagged(tag));
-            let outgoing = call.data.map_or(outgoing, |data| outgoing.with_data(data));
-            let post = |number| self.messenger.post_send(outgoing.with_context(number));
-            self.ledger.enter(pending, post).map(drop)
+            post_outgoing(
+                &self.messenger,
+                &mut self.ledger,
+                described(outgoing, tag, call),
+                pending,
+            )
         };
-        let is_unregistered = parts.iter().all(|part| part.region.is_none());
-        if must_copy && awaits_match {
+        if is_injected {
+            with_bytes(parts, |bytes| post(Outgoing::inject(bytes, peer)))
+        } else if must_copy {
             let copy =
                 with_bytes(parts, |bytes| Ok(self.domain.nic.register(bytes, Access::NONE)?))?;
             post(Outgoing::new(&copy, peer))
-        } else if must_copy || length <= MAX_INJECT_BYTES && is_unregistered && !awaits_match {
-            with_bytes(parts, |bytes| post(Outgoing::inject(bytes, peer)))
         } else {
             with_slices(parts, &self.domain, Usage::Source, |slices| {
                 post(Outgoing::new(slices[0], peer).followed_by(&slices[1..]))
@@ -108,14 +121,16 @@ impl Active {
         }
     }
 
-    fn wanted(&self, tags: Option<Match>, source: FabricAddress) -> Result<Wanted> {
+    #[inline(always)]
+    pub(super) fn wanted(&mut self, tags: Option<Match>, source: FabricAddress) -> Result<Wanted> {
         if tags.is_some_and(|it| it.tag & !it.ignored > Messenger::MAX_TAG) {
             return Err(Error::invalid("a tag has 56 bits; clear or ignore the top 8"));
         }
         let is_directed =
             source != FabricAddress::NONE && self.capabilities.contains(Flags::DIRECTED_RECV);
-        let source = is_directed.then(|| self.addresses.destination(source)).transpose()?;
-        Ok(Wanted { tags, source: source.map(|it| it.peer) })
+        let source =
+            if is_directed { Some(self.addresses.destination(source)?.peer) } else { None };
+        Ok(Wanted { tags, source })
     }
 
     fn receive(
@@ -137,6 +152,18 @@ impl Active {
             self.backlog.push(parts, wanted, pending);
             return Ok(());
         }
+        if let ([Part { buffer, region: None }], None) = (parts, min_free)
+            && buffer.len() > 0
+        {
+            let incoming = buffer.incoming(wanted.selector());
+            return post_incoming(
+                &self.messenger,
+                &mut self.ledger,
+                &mut self.backlog,
+                incoming,
+                pending,
+            );
+        }
         self.post_receive(parts, pending, |sink| {
             let incoming = Incoming::new(sink, wanted.selector());
             min_free.map_or(incoming, |min_free| incoming.multiple(min_free))
@@ -150,16 +177,10 @@ impl Active {
         pending: Pending,
         describe: impl FnOnce(Slice<'_>) -> Incoming<'_>,
     ) -> Result {
-        let (number, id) = with_slices(parts, &self.domain, Usage::Sink, |slices| {
+        with_slices(parts, &self.domain, Usage::Sink, |slices| {
             let incoming = describe(slices[0]).followed_by(&slices[1..]);
-            let post = |number| self.messenger.post_receive(incoming.with_context(number));
-            self.ledger.enter(pending, post)
-        })?;
-        if let Detail::Receive(_, posted_as) = &mut self.ledger.pending[number].detail {
-            *posted_as = Some(id);
-        }
-        self.backlog.posted += 1;
-        Ok(())
+            post_incoming(&self.messenger, &mut self.ledger, &mut self.backlog, incoming, pending)
+        })
     }
 
     /// Its answer always has an entry, and is not counted.
@@ -199,6 +220,54 @@ impl Active {
         self.claims.remove(&call.context);
         Ok(())
     }
+}
+
+#[inline(always)]
+pub(super) fn described<'memory>(
+    outgoing: Outgoing<'memory>,
+    tag: Option<u64>,
+    call: &Call,
+) -> Outgoing<'memory> {
+    let mut outgoing = outgoing.until(call.level().min(Level::Delivery));
+    if call.flags.contains(Flags::MATCH_COMPLETE) {
+        outgoing = outgoing.until_matched();
+    }
+    if let Some(tag) = tag {
+        outgoing = outgoing.tagged(tag);
+    }
+    if let Some(data) = call.data {
+        outgoing = outgoing.with_data(data);
+    }
+    outgoing
+}
+
+#[inline(always)]
+pub(super) fn post_outgoing(
+    messenger: &Messenger,
+    ledger: &mut Ledger,
+    outgoing: Outgoing<'_>,
+    pending: Pending,
+) -> Result {
+    messenger.post_send(outgoing.with_context(ledger.pending.vacant_key() as u64))?;
+    ledger.pending.insert(pending);
+    Ok(())
+}
+
+#[inline(always)]
+pub(super) fn post_incoming(
+    messenger: &Messenger,
+    ledger: &mut Ledger,
+    backlog: &mut Backlog,
+    incoming: Incoming<'_>,
+    mut pending: Pending,
+) -> Result {
+    let id = messenger.post_receive(incoming.with_context(ledger.pending.vacant_key() as u64))?;
+    if let Detail::Receive(_, posted_as) = &mut pending.detail {
+        *posted_as = Some(id);
+    }
+    ledger.pending.insert(pending);
+    backlog.posted += 1;
+    Ok(())
 }
 
 fn start_of(parts: &[Part<'_>]) -> usize {

@@ -5,6 +5,8 @@ mod atomics;
 mod attendant;
 mod backlog;
 mod bindings;
+mod directory;
+mod express;
 mod flushes;
 mod groups;
 mod ledger;
@@ -13,6 +15,8 @@ mod ordering;
 mod progress;
 mod request;
 mod rma;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -24,21 +28,23 @@ pub(crate) use atomics::{AtomicCall, Family, element_bytes};
 use backlog::Backlog;
 pub(crate) use bindings::Binding;
 use bindings::Bindings;
+use directory::Directory;
 pub(crate) use flushes::Extent;
 use groups::Groups;
 pub(crate) use groups::Membership;
 use huygens::{Claim, Messenger};
-use huygens_bus::lock;
+use huygens_bus::{BiasedLock, lock};
 use ledger::Ledger;
 pub(crate) use messages::Match;
 use ordering::Sequencer;
 pub(crate) use request::{Request, Style, Target};
 
 use crate::abi::{Code, Context, Flags};
-use crate::addresses::{AddressVector, Name};
+use crate::addresses::Name;
 use crate::domain::{Domain, PortLease};
 use crate::error::{Error, Result};
 use crate::offer::{MAX_RECEIVES, RECEIVE_DEFAULTS, TRANSMIT_DEFAULTS, Terms};
+use crate::reader::Reader;
 
 const DEFAULT_MIN_MULTI_RECV: usize = 64;
 /// A list entry has 24 bits for it.
@@ -47,7 +53,7 @@ const MAX_MIN_MULTI_RECV: usize = (1 << 24) - 1;
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     /// Set from when it is enabled until it is closed.
-    active: Mutex<Option<Active>>,
+    active: BiasedLock<Option<Active>>,
     /// Taken before `active`, and held while it is enabled or closed.
     bindings: Mutex<Bindings>,
     transmit_defaults: AtomicU64,
@@ -71,17 +77,21 @@ pub(crate) struct Active {
     backlog: Backlog,
     /// The messages that have been claimed and not yet received.
     claims: BTreeMap<Context, Claim>,
+    /// `rma` may have a completion, now or later.
+    has_accesses: bool,
     /// Rounds of progress since the messenger had its turn.
     rounds_without_messages: u8,
+    /// The last access may still wait for its doorbell.
+    has_deferred: bool,
     capabilities: Flags,
-    addresses: Arc<AddressVector>,
+    addresses: Directory,
     domain: Arc<Domain>,
 }
 
 impl Endpoint {
     pub(crate) fn new(domain: Arc<Domain>, terms: &Terms) -> Result<Self> {
         Ok(Self {
-            active: Mutex::new(None),
+            active: BiasedLock::new(None),
             bindings: Mutex::default(),
             transmit_defaults: terms.transmit.op_flags.bits().into(),
             receive_defaults: terms.receive.op_flags.bits().into(),
@@ -100,7 +110,7 @@ impl Endpoint {
 
     pub(crate) fn bind(&self, binding: Binding, flags: Flags) -> Result {
         let mut bindings = lock(&self.bindings);
-        if lock(&self.active).is_some() {
+        if self.active.lock().is_some() {
             return Err(Error::new(Code::EOPBADSTATE, "bind an endpoint before enabling it"));
         }
         bindings.add(binding, flags, &self.domain)
@@ -108,7 +118,7 @@ impl Endpoint {
 
     pub(crate) fn enable(self: &Arc<Self>) -> Result {
         let bindings = lock(&self.bindings);
-        if lock(&self.active).is_some() {
+        if self.active.lock().is_some() {
             return Ok(());
         }
         let (addresses, nic) = (bindings.check_complete()?, &self.domain.nic);
@@ -119,7 +129,7 @@ impl Endpoint {
             waiter.watch(rma.wait_descriptor()?)?;
             waiter.watch(messenger.wait_descriptor()?)?;
         }
-        *lock(&self.active) = Some(Active {
+        *self.active.lock() = Some(Active {
             rma,
             messenger,
             groups: Groups::default(),
@@ -127,9 +137,11 @@ impl Endpoint {
             sequencer: Sequencer::new(self.order),
             backlog: Backlog::default(),
             claims: BTreeMap::new(),
+            has_accesses: false,
             rounds_without_messages: 0,
+            has_deferred: false,
             capabilities: self.capabilities,
-            addresses,
+            addresses: Directory::new(addresses),
             domain: Arc::clone(&self.domain),
         });
         bindings.waiters().for_each(|waiter| waiter.attach(Arc::<Self>::clone(self)));
@@ -140,7 +152,7 @@ impl Endpoint {
     pub(crate) fn close(&self) {
         let mut bindings = lock(&self.bindings);
         bindings.waiters().for_each(|waiter| waiter.detach(self));
-        let active = lock(&self.active).take();
+        let active = self.active.lock().take();
         drop(active);
         *bindings = Bindings::default();
     }
@@ -179,18 +191,24 @@ impl Endpoint {
     }
 
     /// Runs `post`, and if that finds no room, makes what room it can and runs it once more.
-    #[inline]
-    fn attempt(&self, mut post: impl FnMut(&mut Active) -> Result) -> Result {
-        let mut active = lock(&self.active);
+    #[inline(always)]
+    fn attempt(&self, post: impl Fn(&mut Active) -> Result) -> Result {
+        let mut active = self.active.lock();
         let Some(active) = active.as_mut() else {
             return Err(Error::new(Code::EOPBADSTATE, "the endpoint is not enabled; enable it"));
         };
         match post(active) {
-            Err(error) if error.is_again() => {
-                active.progress();
-                post(active)
-            }
+            Err(error) if error.is_again() => active.attempt_again(post),
             outcome => outcome,
         }
+    }
+}
+
+impl Active {
+    #[cold]
+    #[inline(never)]
+    fn attempt_again(&mut self, post: impl Fn(&mut Self) -> Result) -> Result {
+        self.progress(&mut Reader::default());
+        post(self)
     }
 }

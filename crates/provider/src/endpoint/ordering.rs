@@ -65,6 +65,8 @@ pub(super) struct Sequencer {
     since_fence: Kinds,
     /// Those lanes hold an `FI_FENCE`, which messages must not pass either.
     has_fence: bool,
+    /// It has no rules and no fence, so only a new fence needs a thought.
+    is_free: bool,
     pub(super) puts_with_data: usize,
     /// With `FI_RMA_PMEM`: for each peer and key, addresses that cover the writes not yet committed.
     /// It goes by peer, since an address may be used again, and a peer may have several.
@@ -96,6 +98,21 @@ impl Sequencer {
         Self { rules, ..Self::default() }
     }
 
+    /// Whether an operation that is not fenced may be posted with no more thought.
+    #[inline(always)]
+    pub(super) fn admits_at_once(&mut self, kind: Kinds) -> bool {
+        if self.is_free {
+            self.since_fence |= kind - MESSAGE_LANE;
+        }
+        self.is_free
+    }
+
+    /// The same for a send, which no order binds.
+    #[inline(always)]
+    pub(super) fn admits_message_at_once(&self) -> bool {
+        !self.has_fence
+    }
+
     /// What the target has refused can never be committed, and must not fail every later fence.
     pub(super) fn note_commit_ended(&mut self, commit: Commit, result: Result) {
         let Some(commits) = self.commits.get_mut(&commit.peer) else { return };
@@ -115,15 +132,19 @@ impl Sequencer {
 }
 
 impl Active {
-    /// Sees to it that an operation may be posted now, and gives it back if so. Otherwise it has
-    /// ended already, since what it was fenced behind could not be committed.
-    #[inline]
-    pub(super) fn admit(
-        &mut self,
-        call: &Call,
-        kind: Kinds,
-        pending: Pending,
-    ) -> Result<Option<Pending>> {
+    /// Sees to it that an operation may be posted now, and says so. Otherwise it has ended
+    /// already, since what it was fenced behind could not be committed.
+    #[inline(always)]
+    pub(super) fn admit(&mut self, call: &Call, kind: Kinds, pending: &Pending) -> Result<bool> {
+        self.has_accesses |= !MESSAGE_LANE.contains(kind);
+        if !call.flags.contains(Flags::FENCE) && self.sequencer.admits_at_once(kind) {
+            return Ok(true);
+        }
+        self.admit_in_order(call, kind, pending.clone())
+    }
+
+    #[inline(never)]
+    fn admit_in_order(&mut self, call: &Call, kind: Kinds, mut pending: Pending) -> Result<bool> {
         let sequencer = &mut self.sequencer;
         if self.rma.in_flight() == 0 {
             (sequencer.since_idle, sequencer.since_fence) = Default::default();
@@ -138,8 +159,9 @@ impl Active {
         }
         if call.flags.contains(Flags::FENCE) {
             if let Some(failure) = self.fence(call, is_message)? {
-                self.ledger.conclude(Pending { result: Err(failure), ..pending });
-                return Ok(None);
+                pending.result = Err(failure);
+                self.ledger.conclude(pending);
+                return Ok(false);
             }
         } else if earlier.intersects(sequencer.since_fence) {
             self.rma.fence();
@@ -147,7 +169,9 @@ impl Active {
         }
         self.sequencer.since_idle |= kind - MESSAGE_LANE;
         self.sequencer.since_fence |= kind - MESSAGE_LANE;
-        Ok(Some(pending))
+        self.sequencer.is_free =
+            self.sequencer.rules.iter().all(Kinds::is_empty) && !self.sequencer.has_fence;
+        Ok(true)
     }
 
     /// Gives the reason, if the earlier writes could not be committed.
@@ -217,18 +241,23 @@ impl Active {
             self.rma.fence();
             self.sequencer.since_fence = Kinds::empty();
         }
+        self.has_accesses = true;
         self.ledger.enter(pending, |number| self.rma.post(persist.with_context(number))).map(drop)
     }
 
     /// Remembers a write that has been posted, for a later fence to commit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_write(&mut self, call: &Call, target: Target, length: usize) {
-        if self.capabilities.contains(Flags::RMA_PMEM)
-            && call.level() < Level::Commit
-            && length > 0
-            && let Ok(destination) = self.addresses.destination(call.peer)
+        if self.capabilities.contains(Flags::RMA_PMEM) && call.level() < Level::Commit && length > 0
         {
-            self.sequencer.note_uncommitted(destination.peer, target, length as u64);
+            self.note_uncommitted(call.peer, target, length as u64);
+        }
+    }
+
+    #[inline(never)]
+    fn note_uncommitted(&mut self, address: FabricAddress, target: Target, length: u64) {
+        if let Ok(destination) = self.addresses.destination(address) {
+            self.sequencer.note_uncommitted(destination.peer, target, length);
         }
     }
 }

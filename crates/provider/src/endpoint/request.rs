@@ -21,6 +21,12 @@ const RECEIVE_FLAGS: Flags = (RECEIVE_DEFAULTS.union(SEARCH_FLAGS).union(Flags::
 const KINDS: Flags = (Flags::MSG.union(Flags::TAGGED).union(Flags::RMA).union(Flags::ATOMIC))
     .union(Flags::SEND.union(Flags::RECV).union(Flags::READ).union(Flags::WRITE));
 
+/// Those of a transmission that call for more than posting it.
+const DEMANDING: Flags = Flags::FENCE
+    .union(Flags::COMMIT_COMPLETE)
+    .union(Flags::REMOTE_CQ_DATA)
+    .union(Flags::MATCH_COMPLETE);
+
 /// Where a call's flags come from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Style {
@@ -59,29 +65,29 @@ pub(super) struct Call {
 }
 
 impl Request {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn plain(peer: FabricAddress, context: Context) -> Self {
         Self { peer, context, style: Style::Plain, data: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn inject(peer: FabricAddress) -> Self {
         Self { style: Style::Inject, ..Self::plain(peer, Context::default()) }
     }
 
     /// `data` counts only if the flags say so.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flagged(peer: FabricAddress, context: Context, flags: Flags, data: u64) -> Self {
         let data = flags.contains(Flags::REMOTE_CQ_DATA).then_some(data);
         Self { peer, context, style: Style::Flagged(flags), data }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_data(self, data: u64) -> Self {
         Self { data: Some(data), ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_flags(self, flags: Flags) -> Call {
         let Self { peer, context, style, data } = self;
         Call { peer, context, flags, data, is_silent: matches!(style, Style::Inject) }
@@ -89,21 +95,34 @@ impl Request {
 }
 
 impl Endpoint {
-    /// A call that names no completion level keeps the endpoint's.
-    #[inline]
+    #[inline(always)]
     pub(super) fn transmit_call(&self, request: Request) -> Result<Call> {
-        let defaults = Flags::from_bits_retain(self.transmit_defaults.load(Relaxed));
-        Ok(request.with_flags(match request.style {
-            Style::Plain => defaults,
-            Style::Inject => defaults | Flags::INJECT,
-            Style::Flagged(flags) => {
-                let flags = flags.only(TRANSMIT_FLAGS | KINDS, "a transmission")?;
-                if flags.intersects(LEVELS) { flags } else { flags | defaults & LEVELS }
-            }
-        }))
+        let flags = self.transmit_flags(request).only(TRANSMIT_FLAGS | KINDS, "a transmission")?;
+        Ok(request.with_flags(flags))
     }
 
-    #[inline]
+    /// The same, if it is valid and not demanding.
+    #[inline(always)]
+    pub(super) fn plain_call(&self, request: Request) -> Option<Call> {
+        let flags = self.transmit_flags(request);
+        let is_plain =
+            ((TRANSMIT_FLAGS | KINDS) - DEMANDING).contains(flags) && request.data.is_none();
+        is_plain.then(|| request.with_flags(flags))
+    }
+
+    /// A call that names no completion level keeps the endpoint's.
+    #[inline(always)]
+    fn transmit_flags(&self, request: Request) -> Flags {
+        let defaults = Flags::from_bits_retain(self.transmit_defaults.load(Relaxed));
+        match request.style {
+            Style::Plain => defaults,
+            Style::Inject => defaults | Flags::INJECT,
+            Style::Flagged(flags) if flags.intersects(LEVELS) => flags,
+            Style::Flagged(flags) => flags | defaults & LEVELS,
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn receive_call(&self, request: Request) -> Result<Call> {
         Ok(request.with_flags(match request.style {
             Style::Flagged(flags) => flags.only(RECEIVE_FLAGS | KINDS, "a receive")?,
@@ -115,7 +134,7 @@ impl Endpoint {
 impl Call {
     /// `FI_INJECT_COMPLETE` gets more than it asks for, so that a success is never followed by a
     /// failure.
-    #[inline]
+    #[inline(always)]
     pub(super) fn level(&self) -> Level {
         if self.flags.contains(Flags::COMMIT_COMPLETE) {
             Level::Commit
@@ -127,7 +146,7 @@ impl Call {
     }
 
     /// Whether its `length` bytes must be copied before it returns.
-    #[inline]
+    #[inline(always)]
     pub(super) fn must_copy(&self, length: usize) -> Result<bool> {
         let must_copy = self.flags.contains(Flags::INJECT);
         if must_copy && length > MAX_INJECT_BYTES {

@@ -12,14 +12,15 @@ use super::{Active, Endpoint, Request, Target};
 use crate::abi::{Code, FabricAddress, Flags};
 use crate::domain::Addressing;
 use crate::error::{Error, Result};
+use crate::reader::Reader;
 use crate::region::{Part, Usage, length_of, with_bytes, with_slices};
 
-const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
-const READ: Flags = Flags::RMA.union(Flags::READ);
+pub(super) const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
+pub(super) const READ: Flags = Flags::RMA.union(Flags::READ);
 
 impl Endpoint {
-    #[inline]
-    pub(crate) fn write(&self, parts: &[Part<'_>], target: Target, request: Request) -> Result {
+    #[inline(never)]
+    pub(super) fn write_any(&self, parts: &[Part<'_>], target: Target, request: Request) -> Result {
         let (call, length) = (self.transmit_call(request)?, length_of(parts)?);
         self.attempt(|active| {
             match call.data {
@@ -31,8 +32,8 @@ impl Endpoint {
         })
     }
 
-    #[inline]
-    pub(crate) fn read(&self, parts: &[Part<'_>], target: Target, request: Request) -> Result {
+    #[inline(never)]
+    pub(super) fn read_any(&self, parts: &[Part<'_>], target: Target, request: Request) -> Result {
         let call = self.transmit_call(request)?;
         length_of(parts)?;
         self.attempt(|active| active.read(parts, target, &call))
@@ -42,14 +43,14 @@ impl Endpoint {
 impl Active {
     /// The peer checks its rights and bounds. Only what is to persist claims the right to, since
     /// the library keeps a record of every other write to such a region.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remote_region(
-        &self,
+        &mut self,
         peer: FabricAddress,
         target: Target,
         level: Level,
     ) -> Result<RemoteRegion> {
-        let domain = self.addresses.destination(peer)?.domain;
+        let domain = &self.addresses.destination(peer)?.domain;
         let claims = if level == Level::Commit { Access::all() } else { Access::VOLATILE };
         Ok(match self.domain.addressing {
             Addressing::Basic => domain.locate(LocatingKey(target.key), target.address, claims)?,
@@ -62,9 +63,12 @@ impl Active {
         let region = self.remote_region(call.peer, target, call.level())?;
         let (place, must_copy) = (region.at_address(target.address)?, call.must_copy(length)?);
         let pending = self.ledger.describe(call, WRITE, Detail::Access)?;
-        let Some(pending) = self.admit(call, Kinds::PUT, pending)? else { return Ok(()) };
+        if !self.admit(call, Kinds::PUT, &pending)? {
+            return Ok(());
+        }
         let post = |operation: Operation<'_>| {
-            post_access(&mut self.rma, &mut self.ledger, operation.until(call.level()), pending)
+            let operation = paced(operation.until(call.level()), call, &mut self.has_deferred);
+            post_access(&mut self.rma, &mut self.ledger, operation, pending)
         };
         let is_small = length <= huygens::Endpoint::MAX_INJECT_BYTES;
         if must_copy || is_small && parts.iter().all(|part| part.region.is_none()) {
@@ -81,8 +85,11 @@ impl Active {
         let region = self.remote_region(call.peer, target, Level::Transmit)?;
         let (place, length) = (region.at_address(target.address)?, length_of(parts)?);
         let pending = self.ledger.describe(call, READ, Detail::Access)?;
-        let Some(pending) = self.admit(call, Kinds::GET, pending)? else { return Ok(()) };
+        if !self.admit(call, Kinds::GET, &pending)? {
+            return Ok(());
+        }
         let post = |operation: Operation<'_>| {
+            let operation = paced(operation, call, &mut self.has_deferred);
             post_access(&mut self.rma, &mut self.ledger, operation, pending)
         };
         with_slices(parts, &self.domain, Usage::Sink, |slices| match *slices {
@@ -92,6 +99,7 @@ impl Active {
     }
 
     /// The messenger does it, always to the level of delivery, and from one part of a region.
+    #[inline(never)]
     fn write_with_data(
         &mut self,
         parts: &[Part<'_>],
@@ -109,7 +117,9 @@ impl Active {
         let region = self.remote_region(call.peer, target, Level::Delivery)?;
         let (place, must_copy) = (region.at_address(target.address)?, call.must_copy(length)?);
         let pending = self.ledger.describe(call, WRITE, Detail::Outgoing(call.peer))?;
-        let Some(pending) = self.admit(call, Kinds::PUT_WITH_DATA, pending)? else { return Ok(()) };
+        if !self.admit(call, Kinds::PUT_WITH_DATA, &pending)? {
+            return Ok(());
+        }
         let post = |source: Slice<'_>| {
             let outgoing = Outgoing::write(source, place, peer).with_data(data);
             let post = |number| self.messenger.post_send(outgoing.with_context(number));
@@ -123,21 +133,56 @@ impl Active {
             with_slices(parts, &self.domain, Usage::Source, |slices| post(slices[0]))
         }?;
         self.sequencer.puts_with_data += 1;
+        self.start_deferred();
         Ok(())
     }
+
+    #[inline(always)]
+    pub(super) fn post_access(
+        &mut self,
+        operation: Operation<'_>,
+        call: &Call,
+        pending: Pending,
+    ) -> Result {
+        post_access(
+            &mut self.rma,
+            &mut self.ledger,
+            paced(operation, call, &mut self.has_deferred),
+            pending,
+        )
+    }
+
+    /// Call with each transmission that is not RMA, since it too ends a run of `FI_MORE`.
+    #[inline(always)]
+    pub(super) fn start_deferred(&mut self) {
+        if std::mem::take(&mut self.has_deferred) {
+            self.progress(&mut Reader::default());
+        }
+    }
+}
+
+/// With `FI_MORE`, it shares its doorbell with those that follow.
+#[inline(always)]
+pub(super) fn paced<'memory>(
+    operation: Operation<'memory>,
+    call: &Call,
+    has_deferred: &mut bool,
+) -> Operation<'memory> {
+    *has_deferred = call.flags.contains(Flags::MORE);
+    if *has_deferred { operation.deferred() } else { operation }
 }
 
 /// Posts an operation of one step. If only its failure is of interest, and that needs no context,
 /// it costs neither a completion nor a place in the ledger.
 #[inline]
-pub(super) fn post_access(
+fn post_access(
     rma: &mut huygens::Endpoint,
     ledger: &mut Ledger,
     operation: Operation<'_>,
     pending: Pending,
 ) -> Result {
     let Pending { context, flags, is_reported, .. } = pending;
-    if !is_reported && context.0 == 0 && ledger.bindings.counter(flags).is_none() {
+    if !is_reported && !ledger.must_track(context, flags) {
         rma.post(operation.quiet().with_context(UNTRACKED | flags.bits()))?;
         return Ok(());
     }

@@ -48,8 +48,13 @@ impl Operands {
         Self { datatype, operator, operand, result: None, compare: None }
     }
 
-    #[inline]
+    #[inline(never)]
     fn post(self, endpoint: &Endpoint, target: Target, request: Request) -> Result {
+        self.post_inline(endpoint, target, request)
+    }
+
+    #[inline(always)]
+    fn post_inline(self, endpoint: &Endpoint, target: Target, request: Request) -> Result {
         let Self { datatype, operator, operand, result, compare } = self;
         let family = match (result, compare) {
             (None, _) => Family::Plain,
@@ -167,7 +172,21 @@ extern "C" fn fetch(
     let [operand, result] = [operand, result].map(|addr| ElementVector { addr, count });
     let operands = Operands::new(datatype, operator, (&raw const operand, 1));
     let operands = Operands { result: Some((&raw const result, 1)), ..operands };
-    posted(|| operands.post(&this, Target { address, key }, Request::plain(peer, context)))
+    let (target, request) = (Target { address, key }, Request::plain(peer, context));
+    posted(|| match (datatype, operator) {
+        // The commonest by far is compiled for itself, which spares it the tables.
+        (Datatype::UINT64, Operator::SUM) => {
+            let sum = Operands {
+                datatype: Datatype::UINT64,
+                operator: Operator::SUM,
+                compare: None,
+                ..operands
+            };
+            Operands { result: Some((&raw const result, 1)), ..sum }
+                .post_inline(&this, target, request)
+        }
+        _ => operands.post(&this, target, request),
+    })
 }
 
 extern "C" fn fetch_vectors(

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
-use huygens::{Region, Registration};
+use huygens::{Incoming, Region, Registration, Selector};
 use smallvec::SmallVec;
 
 use super::object::Handle;
@@ -70,6 +70,13 @@ impl Buffer {
         unsafe { super::copy_out(bytes, self.start().as_ptr(), self.length) };
     }
 
+    /// A receive into a sink.
+    #[inline]
+    pub(crate) fn incoming(self, selector: Selector) -> Incoming<'static> {
+        // SAFETY: the promise of `new`.
+        unsafe { Incoming::cached(self.start(), self.length, selector) }
+    }
+
     pub(crate) fn register(self, nic: &huygens::Domain, how: Registration) -> Result<Region> {
         // SAFETY: the promise of `new`.
         Ok(unsafe { nic.register_raw(self.start(), self.length, how) }?)
@@ -101,9 +108,32 @@ pub(super) unsafe fn part<'call>(
     }
 }
 
+/// Gives `post` what [`parts`] would, and is quicker for one.
+///
+/// # Safety
+/// As for [`parts`].
+#[inline(always)]
+pub(super) unsafe fn with_parts(
+    vectors: *const IoVector,
+    descriptors: *const *mut c_void,
+    count: usize,
+    post: impl FnOnce(&[Part<'_>]) -> Result,
+) -> Result {
+    // SAFETY: the caller's promise. A descriptor is a handle or null, and so is a `Descriptor`.
+    unsafe {
+        if count == 1
+            && let Some(vector) = vectors.as_ref()
+        {
+            let descriptor = descriptors.cast::<Descriptor>().as_ref().copied().flatten();
+            post(&[part(vector.iov_base, vector.iov_len, descriptor)?])
+        } else {
+            post(&parts(vectors, descriptors, count)?)
+        }
+    }
+}
+
 /// # Safety
 /// `vectors`, and `descriptors` unless it is null, must have `count` entries, fit for [`part`].
-#[inline]
 pub(super) unsafe fn parts<'call>(
     vectors: *const IoVector,
     descriptors: *const *mut c_void,

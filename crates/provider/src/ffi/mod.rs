@@ -56,20 +56,21 @@ use crate::error::{Error, Result};
 type Out<'call, T> = Option<&'call mut MaybeUninit<T>>;
 
 /// Runs `body`. A failure is explained in libfabric's log, and a panic becomes one.
-#[inline]
+#[inline(always)]
 fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, Code> {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
-        Ok(Err(Error { code, explanation, .. })) => {
-            if let Some(explanation) = explanation {
-                // Most calls of getinfo are meant for another provider.
-                let level = if code == Code::ENODATA { LogLevel::INFO } else { LogLevel::WARN };
-                host::log(level, &explanation);
-            }
-            Err(code)
-        }
+        Ok(Err(Error { code, explanation: None, .. })) => Err(code),
+        Ok(Err(Error { code, explanation: Some(explanation), .. })) => Err(log(code, &explanation)),
         Err(_) => Err(Code::EOTHER),
     }
+}
+
+#[cold]
+fn log(code: Code, explanation: &str) -> Code {
+    // Most calls of getinfo are meant for another provider.
+    host::log(if code == Code::ENODATA { LogLevel::INFO } else { LogLevel::WARN }, explanation);
+    code
 }
 
 /// Puts the explanation on stderr, unless it has just been there. libfabric's log is off by
@@ -85,19 +86,19 @@ fn announce(error: Error) -> Error {
 }
 
 /// For a function that returns an `int`.
-#[inline]
+#[inline(always)]
 fn status(body: impl FnOnce() -> Result) -> c_int {
     guard(body).map_or_else(|code| -code.0, |()| 0)
 }
 
 /// For a function that returns an `ssize_t` that is only a status.
-#[inline]
+#[inline(always)]
 fn posted(body: impl FnOnce() -> Result) -> isize {
     status(body) as isize
 }
 
 /// For a function that returns a count.
-#[inline]
+#[inline(always)]
 fn counted(body: impl FnOnce() -> Result<usize>) -> isize {
     guard(body).map_or_else(|code| -code.0 as isize, usize::cast_signed)
 }

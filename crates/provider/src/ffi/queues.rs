@@ -1,6 +1,7 @@
 //! `fi_cq` and `fi_eq`.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +16,16 @@ use crate::abi::{
     FabricAddress, Fid, FidCompletionQueue, FidEventQueue, Flags, ObjectClass, ObjectTable,
     TaggedEntry, WaitObject,
 };
-use crate::completion_queue::{CompletionQueue, Entry, Failure};
+use crate::completion_queue::{CompletionQueue, Failure};
 use crate::domain::{Domain, Fabric};
 use crate::error::{Error, LastExplanation, Result};
 use crate::event_queue::EventQueue;
 use crate::offer::MAX_ERROR_BYTES;
+use crate::reader::Reader;
 use crate::waiter::Waiter;
+
+/// So that no count makes a size overflow.
+const MOST_ENTRIES_AT_ONCE: usize = 1 << 24;
 
 impl Class for CompletionQueue {
     type Header = FidCompletionQueue;
@@ -114,42 +119,47 @@ extern "C" fn control_events(
     status(|| control(&this.waiter, command, out))
 }
 
-/// What stores entries in a program's arrays, in the queue's format.
-///
 /// # Safety
-/// `entries`, and `sources` unless it is null, must have room for all that it is given.
+/// Unless they are null, `entries` and `sources` must have room for `count` while it lasts.
 #[inline]
-unsafe fn storer(
+unsafe fn reader(
     queue: &CompletionQueue,
     entries: *mut u64,
     count: usize,
     sources: *mut FabricAddress,
-) -> Result<impl FnMut(usize, &Entry)> {
-    required((count == 0 || !entries.is_null()).then_some(()), "buf")?;
-    let words = queue.entry_bytes / size_of::<u64>();
-    // SAFETY: the caller's promise. Each format is the first so many words of the widest.
-    Ok(move |place: usize, entry: &Entry| unsafe {
-        entries
-            .add(place * words)
-            .copy_from_nonoverlapping((&raw const entry.fields).cast(), words);
-        if !sources.is_null() {
-            sources.add(place).write(entry.source);
-        }
-    })
+) -> Reader<'_> {
+    let count = count.min(MOST_ENTRIES_AT_ONCE);
+    // SAFETY: the caller's promise.
+    unsafe { Reader::new(queue, room(entries, count * queue.entry_words), room(sources, count)) }
+}
+
+/// # Safety
+/// Unless it is null, `start` must have room for `count` values, and be ours during `'call`.
+#[inline]
+unsafe fn room<'call, T>(start: *mut T, count: usize) -> &'call mut [MaybeUninit<T>] {
+    if start.is_null() {
+        return &mut [];
+    }
+    // SAFETY: the caller's promise, and it is not null.
+    unsafe { std::slice::from_raw_parts_mut(start.cast(), count) }
 }
 
 extern "C" fn read(this: Handle<CompletionQueue>, entries: *mut u64, count: usize) -> isize {
     read_from(this, entries, count, ptr::null_mut())
 }
 
+#[inline(always)]
 extern "C" fn read_from(
     this: Handle<CompletionQueue>,
     entries: *mut u64,
     count: usize,
     sources: *mut FabricAddress,
 ) -> isize {
-    // SAFETY: by libfabric's contract the arrays have room for `count`.
-    counted(|| this.read(count, unsafe { storer(&this, entries, count, sources) }?))
+    counted(|| {
+        required((count == 0 || !entries.is_null()).then_some(()), "buf")?;
+        // SAFETY: by libfabric's contract the arrays have room for `count`.
+        this.read(&mut unsafe { reader(&this, entries, count, sources) })
+    })
 }
 
 /// A threshold is only a hint, and is not waited for.
@@ -172,9 +182,10 @@ extern "C" fn wait_from(
     milliseconds: c_int,
 ) -> isize {
     counted(|| {
+        required((count == 0 || !entries.is_null()).then_some(()), "buf")?;
         // SAFETY: by libfabric's contract the arrays have room for `count`.
-        let store = unsafe { storer(&this, entries, count, sources) }?;
-        this.read_blocking(count, timeout(milliseconds), store)
+        let mut reader = unsafe { reader(&this, entries, count, sources) };
+        this.read_blocking(&mut reader, timeout(milliseconds))
     })
 }
 

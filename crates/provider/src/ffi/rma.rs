@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use super::buffer::{Descriptor, part, parts};
+use super::buffer::{Descriptor, part, parts, with_parts};
 use super::object::Handle;
 use super::{array, posted, required};
 use crate::abi::{Context, FabricAddress, Flags, IoVector, RmaMessage, RmaTable};
@@ -59,7 +59,14 @@ extern "C" fn read_message(
     message: Option<&RmaMessage>,
     flags: Flags,
 ) -> isize {
-    posted(|| unpack(message, flags, |parts, target, request| this.read(parts, target, request)))
+    posted(|| {
+        unpack(
+            message,
+            flags,
+            #[inline(always)]
+            |parts, target, request| this.read(parts, target, request),
+        )
+    })
 }
 
 extern "C" fn write(
@@ -99,7 +106,14 @@ extern "C" fn write_message(
     message: Option<&RmaMessage>,
     flags: Flags,
 ) -> isize {
-    posted(|| unpack(message, flags, |parts, target, request| this.write(parts, target, request)))
+    posted(|| {
+        unpack(
+            message,
+            flags,
+            #[inline(always)]
+            |parts, target, request| this.write(parts, target, request),
+        )
+    })
 }
 
 extern "C" fn inject(
@@ -148,7 +162,7 @@ extern "C" fn inject_data(
     posted(|| this.write(&[unsafe { part(start, length, None) }?], target, request))
 }
 
-#[inline]
+#[inline(always)]
 fn unpack(
     message: Option<&RmaMessage>,
     flags: Flags,
@@ -156,15 +170,28 @@ fn unpack(
 ) -> Result {
     let message = required(message, "msg")?;
     // SAFETY: libfabric's contract.
-    let (parts, remote) = unsafe {
-        let parts = parts(message.msg_iov, message.desc, message.iov_count)?;
-        (parts, array(message.rma_iov, message.rma_iov_count, "rma_iov")?)
+    let remote = unsafe { array(message.rma_iov, message.rma_iov_count, "rma_iov") }?;
+    let remote = match *remote {
+        [remote] => Some(remote),
+        _ => None,
     };
-    match *remote {
-        [remote] if remote.len >= length_of(&parts)? => {
-            let request = Request::flagged(message.addr, message.context, flags, message.data);
-            post(&parts, Target { address: remote.addr, key: remote.key }, request)
-        }
-        _ => Err(Error::invalid("give one remote range, as long as the local buffers together")),
+    // SAFETY: libfabric's contract.
+    unsafe {
+        with_parts(
+            message.msg_iov,
+            message.desc,
+            message.iov_count,
+            #[inline(always)]
+            |parts| match remote {
+                Some(remote) if remote.len >= length_of(parts)? => {
+                    let request =
+                        Request::flagged(message.addr, message.context, flags, message.data);
+                    post(parts, Target { address: remote.addr, key: remote.key }, request)
+                }
+                _ => Err(Error::invalid(
+                    "give one remote range, as long as the local buffers together",
+                )),
+            },
+        )
     }
 }
