@@ -29,6 +29,14 @@ pub(crate) fn create(
     events: &EventQueue,
     options: PortalOptions,
 ) -> Result<Portal, Error> {
+    let entry =
+        interface.create_portal(&events.control::<WatchedQueue>()?.queue, flags_of(options));
+    let entry = Arc::new(entry.map_err(making("portals"))?);
+    let graces = Mutex::default();
+    Ok(Portal::new(entry.id(), HostedPortal { entry, endpoints, graces, scheduler }))
+}
+
+fn flags_of(options: PortalOptions) -> abi::PortalOptions {
     let flags = [
         (options.is_matching, abi::PortalOptions::MATCHING),
         (options.checks_space, abi::PortalOptions::SPACE_CHECK),
@@ -37,12 +45,9 @@ pub(crate) fn create(
         (options.has_match_events, abi::PortalOptions::MATCH_EVENTS),
         (options.falls_back_to_software, abi::PortalOptions::FALLS_BACK_TO_SOFTWARE),
         (options.packs_restricted, abi::PortalOptions::PACKS_RESTRICTED),
+        (options.uses_ranks, abi::PortalOptions::LOGICAL),
     ];
-    let flags = flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
-    let entry = interface.create_portal(&events.control::<WatchedQueue>()?.queue, flags);
-    let entry = Arc::new(entry.map_err(making("portals"))?);
-    let graces = Mutex::default();
-    Ok(Portal::new(entry.id(), HostedPortal { entry, endpoints, graces, scheduler }))
+    flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect()
 }
 
 impl PortalControl for HostedPortal {
@@ -66,5 +71,17 @@ impl PortalControl for HostedPortal {
         self.entry.session().fork_guard.check()?;
         let cancelled = self.entry.cancel_arrivals(list, buffer);
         Ok(cancelled.map_err(BusError::during("cancel a list entry's messages through libcxi"))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_asked_for_as_logical_addresses() {
+        let mut options = PortalOptions::matching();
+        options.uses_ranks = true;
+        assert_eq!(flags_of(options), abi::PortalOptions::MATCHING | abi::PortalOptions::LOGICAL);
     }
 }

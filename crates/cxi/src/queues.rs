@@ -73,16 +73,11 @@ impl Queues {
         let page = page.and_then(|bytes| bytes.try_into().ok()).unwrap_or(PAGE_BYTES);
         let bytes = options.blocks.saturating_add(RESERVED_BLOCKS).saturating_mul(BLOCK_BYTES);
         let memory = Memory::zeroed(bytes.checked_next_multiple_of(page).unwrap_or(bytes))?;
-        let mut flags = EventQueueFlags::NO_GATHERING;
-        flags.set(EventQueueFlags::LONG_INITIATOR_EVENTS, options.long_initiator_events);
-        flags.set(EventQueueFlags::LONG_TARGET_EVENTS, options.long_target_events);
-        let reserved_slots = options.withheld_blocks.try_into().unwrap_or(u32::MAX);
-        let attributes = EventQueueAttributes { flags, reserved_slots, ..Default::default() };
 
         let wait = Arc::new(self.interface.create_wait_object().map_err(making("wait objects"))?);
         // A file in sysfs counts as changed until it is first read.
         wait.clear();
-        let queue = self.interface.create_event_queue(&memory, attributes, &wait);
+        let queue = self.interface.create_event_queue(&memory, attributes_of(options), &wait);
         let queue = Arc::new(queue.map_err(making("event queues"))?);
         let (id, doorbell) = (queue.id(), queue.doorbell(&self.flusher));
         let watched = Arc::new(WatchedQueue { queue, wait, watcher: Arc::clone(&self.watcher) });
@@ -115,6 +110,24 @@ impl Queues {
         let event = self.interface.create_counting_event(&write_back);
         let event = Arc::new(event.map_err(making("counting events"))?);
         Ok(CountingEvent::new(event.id(), write_back, event.doorbell(&self.flusher)))
+    }
+}
+
+fn attributes_of(options: &EventQueueOptions) -> EventQueueAttributes {
+    let mut flags = EventQueueFlags::NO_GATHERING;
+    flags.set(EventQueueFlags::LONG_INITIATOR_EVENTS, options.long_initiator_events);
+    flags.set(EventQueueFlags::LONG_TARGET_EVENTS, options.long_target_events);
+    let reserved_slots = options.withheld_blocks.try_into().unwrap_or(u32::MAX);
+    let (status_thresh_base, status_thresh_delta, status_thresh_count) = options
+        .thresholds
+        .map_or((0, 0, 0), |levels| (levels.highest, levels.spacing, levels.count));
+    EventQueueAttributes {
+        flags,
+        status_thresh_base,
+        status_thresh_delta,
+        status_thresh_count,
+        reserved_slots,
+        ..Default::default()
     }
 }
 
@@ -167,5 +180,23 @@ impl Drop for Drain {
             );
             session.taint();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use huygens_driver::FillThresholds;
+
+    use super::*;
+
+    #[test]
+    fn fill_thresholds_are_passed_on() {
+        let mut options = EventQueueOptions::with_blocks(64);
+        options.thresholds = Some(FillThresholds { highest: 90, spacing: 20, count: 3 });
+        let asked = attributes_of(&options);
+        assert_eq!(
+            (asked.status_thresh_base, asked.status_thresh_delta, asked.status_thresh_count),
+            (90, 20, 3)
+        );
     }
 }
