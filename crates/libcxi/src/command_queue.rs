@@ -14,9 +14,8 @@ use nix::errno::Errno;
 use crate::doorbells::Watch;
 use crate::error::{Error, Result, Status};
 use crate::event_queue::EventQueue;
-use crate::handle::{Given, Made, Object, Out, Surrendered};
+use crate::handle::{Given, Made, Object, Out, Session, Surrendered};
 use crate::interface::Interface;
-use crate::nic::Nic;
 use crate::services::Charge;
 
 #[derive(Debug)]
@@ -25,7 +24,7 @@ pub(crate) struct CommandQueue {
     watch: OnceLock<Watch>,
     queue: huygens_driver::CommandQueue,
     launch_page: Memory,
-    nic: &'static Nic,
+    nic: Session,
     _owners: (Charge, Option<Arc<EventQueue>>, Arc<Interface>),
 }
 
@@ -58,7 +57,7 @@ pub(crate) extern "C" fn create(
             watch: OnceLock::new(),
             queue,
             launch_page: Memory::zeroed(PAGE_BYTES)?,
-            nic,
+            nic: nic.clone(),
             _owners: (charge, errors.cloned(), Arc::clone(interface)),
         };
         Ok((queue.public(), queue, nic))

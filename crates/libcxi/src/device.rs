@@ -14,7 +14,7 @@ use huygens_libcxi_abi::{self as abi, ChipVersion};
 use nix::errno::Errno;
 
 use crate::error::{Error, Result, Status};
-use crate::handle::{Given, List, Made, Object, Out, Surrendered};
+use crate::handle::{Given, List, Made, Object, Out, Session, Surrendered};
 use crate::nic::Nic;
 
 const NAME: &str = "cxi0";
@@ -46,12 +46,12 @@ pub(crate) extern "C" fn open(number: u32, made: Made<'_, OpenDevice>) -> Status
     made.make(|| {
         Error(Errno::ENOENT).unless(number == 0)?;
         let nic = Nic::of_this_process()?;
-        Ok((abi::Device { info: describe(&nic.device) }, OpenDevice::default(), nic))
+        Ok((abi::Device { info: describe(&nic.device) }, OpenDevice::default(), Session::new(nic)))
     })
 }
 
 pub(crate) extern "C" fn close(device: Surrendered<OpenDevice>) {
-    device.destroy();
+    device.destroy_with_all_later();
 }
 
 pub(crate) extern "C" fn atomic_remap(

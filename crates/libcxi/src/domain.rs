@@ -8,16 +8,15 @@ use huygens_libcxi_abi::{self as abi, ANY_PROCESS};
 use nix::errno::Errno;
 
 use crate::error::{Error, Status};
-use crate::handle::{Given, Made, Object, Surrendered};
+use crate::handle::{Given, Made, Object, Session, Surrendered};
 use crate::interface::Interface;
-use crate::nic::Nic;
 
 #[derive(Debug)]
 pub(crate) struct Domain {
     pub(crate) network: VirtualNetworkId,
     pub(crate) process: ProcessId,
     pub(crate) interface: Arc<Interface>,
-    nic: &'static Nic,
+    nic: Session,
 }
 
 impl Object for Domain {
@@ -42,7 +41,9 @@ pub(crate) extern "C" fn create(
         let mut wanted = wanted.map(|number| ProcessId::wrapping(number as usize));
         let process =
             wanted.find(|&process| claimed.insert((network, process))).ok_or(all_taken)?;
-        let domain = Domain { network, process, interface: Arc::clone(interface), nic };
+        drop(claimed);
+        let domain =
+            Domain { network, process, interface: Arc::clone(interface), nic: nic.clone() };
         Ok((abi::Domain { vni, pid: process.get().into() }, domain, nic))
     })
 }

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::{Write, stderr};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use huygens_bus::BusError;
 use nix::errno::Errno;
@@ -71,13 +72,26 @@ impl Status {
         Self::of_number(|| body().map(|()| 0))
     }
 
+    /// A panic, which has explained itself, must not end the caller's process.
     pub(crate) fn of_number(body: impl FnOnce() -> Result<c_int>) -> Self {
-        body().map_or_else(Self::from, Self)
+        catch_unwind(AssertUnwindSafe(body))
+            .unwrap_or(Err(Error(Errno::EIO)))
+            .map_or_else(Self::from, Self)
     }
 }
 
 impl From<Error> for Status {
     fn from(Error(number): Error) -> Self {
         Self(-(number as c_int))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error_number() {
+        assert_eq!(Status::of(|| panic!("on purpose")).0, -(Errno::EIO as c_int));
     }
 }

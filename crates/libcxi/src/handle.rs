@@ -6,11 +6,13 @@
 #![expect(unsafe_code, reason = "turns a C caller's pointers into references")]
 
 use std::cell::UnsafeCell;
+use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use huygens_bus::Memory;
+use huygens_bus::{Memory, lock};
 use nix::errno::Errno;
 use nix::libc;
 
@@ -29,8 +31,52 @@ pub(crate) trait Object {
 #[repr(C)]
 pub(crate) struct Handle<T: Object> {
     public: UnsafeCell<T::Public>,
-    object: Arc<T>,
+    /// Gone once its device has been closed.
+    object: UnsafeCell<Option<Arc<T>>>,
+    session: Session,
+    number: u64,
+}
+
+/// The NIC, as one opening of the device has it.
+#[derive(Clone, Debug)]
+pub(crate) struct Session {
     nic: &'static Nic,
+    /// The handles made through it that have not been destroyed, by number, which is by age.
+    handles: Arc<Mutex<BTreeMap<u64, Belonging>>>,
+}
+
+/// A handle of any type, and what takes its object away.
+#[derive(Debug)]
+struct Belonging {
+    address: usize,
+    empty: unsafe fn(usize),
+}
+
+impl Session {
+    pub(crate) fn nic(&self) -> &'static Nic {
+        self.nic
+    }
+
+    pub(crate) fn new(nic: &'static Nic) -> Self {
+        Self { nic, handles: Arc::default() }
+    }
+}
+
+impl Deref for Session {
+    type Target = Nic;
+
+    fn deref(&self) -> &Nic {
+        self.nic
+    }
+}
+
+/// Drops the object while its public part is still there, since it may be watching that.
+///
+/// # Safety
+/// `address` must be that of a `Handle<T>`, which no call is using.
+unsafe fn empty<T: Object>(address: usize) {
+    // SAFETY: the caller's promise.
+    drop(unsafe { (*(*ptr::with_exposed_provenance::<Handle<T>>(address)).object.get()).take() });
 }
 
 /// An object that a call uses.
@@ -54,10 +100,12 @@ pub(crate) struct List<Head>(*mut Head);
 
 impl<'call, T: Object> Given<'call, T> {
     /// The object, once its NIC has seen every doorbell that was rung before the call.
-    pub(crate) fn get(&self) -> Result<(&'call Arc<T>, &'static Nic)> {
+    pub(crate) fn get(&self) -> Result<(&'call Arc<T>, Session)> {
         let handle = self.0.ok_or(Error::INVALID)?;
-        handle.nic.enter()?;
-        Ok((&handle.object, handle.nic))
+        handle.session.enter()?;
+        // SAFETY: only destroying it or closing its device changes that, and not during a call.
+        let object = unsafe { &*handle.object.get() }.as_ref().ok_or(Error(Errno::EBADF))?;
+        Ok((object, handle.session.clone()))
     }
 
     /// The object, for an argument that may be null.
@@ -78,17 +126,37 @@ impl<T: Object> Surrendered<T> {
     /// Frees the object, unless another still refers to it.
     pub(crate) fn destroy(self) -> Status {
         Status::of(|| {
-            // SAFETY: the pointer is null, or came from `Made::make` and has not been freed.
-            let (object, _) = Given(unsafe { self.0.as_ref() }).get()?;
+            let (object, session) = self.given().get()?;
             Error::BUSY.unless(Arc::strong_count(object) == 1)?;
-            // SAFETY: it is that box's, and the caller has given it up. The object is dropped
-            // first, and in place, since it may be watching the public part until then.
+            // SAFETY: it is that box's, and the caller has given it up.
             unsafe {
-                ptr::drop_in_place(&raw mut (*self.0).object);
-                drop(Box::from_raw(self.0.cast::<MaybeUninit<Handle<T>>>()));
+                lock(&session.handles).remove(&(*self.0).number);
+                empty::<T>(self.0.expose_provenance());
+                drop(Box::from_raw(self.0));
             }
             Ok(())
         })
+    }
+
+    /// Destroys it, and first every later object of its session, newest first. Their handles stay,
+    /// as with HPE's library, and answer `EBADF`.
+    pub(crate) fn destroy_with_all_later(self) -> Status {
+        Status::of(|| {
+            let (_, session) = self.given().get()?;
+            // SAFETY: it has just been found not to be null.
+            let later = lock(&session.handles).split_off(&(unsafe { (*self.0).number } + 1));
+            for Belonging { address, empty } in later.into_values().rev() {
+                // SAFETY: it is a handle of that type, and a closed device's objects are not in use.
+                unsafe { empty(address) };
+            }
+            Ok(())
+        });
+        self.destroy()
+    }
+
+    fn given(&self) -> Given<'_, T> {
+        // SAFETY: the pointer is null, or came from `Made::make` and has not been freed.
+        Given(unsafe { self.0.as_ref() })
     }
 }
 
@@ -115,24 +183,31 @@ impl<T> Out<'_, T> {
 
 impl<T: Object> Made<'_, T> {
     /// Hands the caller the object that `body` makes.
-    pub(crate) fn make(
-        self,
-        body: impl FnOnce() -> Result<(T::Public, T, &'static Nic)>,
-    ) -> Status {
+    pub(crate) fn make(self, body: impl FnOnce() -> Result<(T::Public, T, Session)>) -> Status {
         self.make_watched(body, |_, _| {})
     }
 
     /// Like [`Self::make`], and lets the object watch its public part for as long as it lives.
     pub(crate) fn make_watched(
         self,
-        body: impl FnOnce() -> Result<(T::Public, T, &'static Nic)>,
+        body: impl FnOnce() -> Result<(T::Public, T, Session)>,
         watch: impl FnOnce(&T, Memory),
     ) -> Status {
         self.fill(|| {
-            let (public, object, nic) = body()?;
+            let (public, object, session) = body()?;
             let (public, object) = (UnsafeCell::new(public), Arc::new(object));
-            let handle = Box::new(Handle { public, object: Arc::clone(&object), nic });
-            let handle = NonNull::from(Box::leak(handle));
+            let mut handles = lock(&session.handles);
+            let number = handles.last_key_value().map_or(0, |(last, _)| last + 1);
+            let (held, session) = (Some(Arc::clone(&object)).into(), session.clone());
+            let handle = NonNull::from(Box::leak(Box::new(Handle {
+                public,
+                object: held,
+                session,
+                number,
+            })));
+            let address = handle.as_ptr().expose_provenance();
+            handles.insert(number, Belonging { address, empty: empty::<T> });
+            drop(handles);
             // SAFETY: the public part starts the handle, is in a cell, and outlives the object.
             watch(&object, unsafe { Memory::from_raw(handle.cast(), size_of::<T::Public>()) });
             Ok(handle.as_ptr())

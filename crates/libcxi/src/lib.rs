@@ -18,6 +18,7 @@ mod handle;
 mod interface;
 mod mapping;
 mod nic;
+mod once;
 mod portal;
 mod profile;
 mod registers;

@@ -14,6 +14,7 @@ use nix::errno::Errno;
 use crate::device;
 use crate::doorbells::Doorbells;
 use crate::error::{Error, Result};
+use crate::once::Once;
 use crate::services::Services;
 
 #[derive(Debug)]
@@ -27,8 +28,8 @@ pub(crate) struct Nic {
 /// One process's NIC. A child leaves its parent's alone, and takes the next place in the chain.
 #[derive(Debug, Default)]
 struct Place {
-    owner: OnceLock<Result<ForkGuard>>,
-    nic: OnceLock<Result<Nic>>,
+    owner: Once<ForkGuard>,
+    nic: Once<Nic>,
     next: OnceLock<Box<Place>>,
 }
 
@@ -37,9 +38,8 @@ impl Nic {
         static FIRST: OnceLock<Place> = OnceLock::new();
         let mut place = FIRST.get_or_init(Place::default);
         loop {
-            let owner = place.owner.get_or_init(|| Ok(ForkGuard::new()?));
-            if !owner.as_ref().map_err(|&error| error)?.is_inherited() {
-                return place.nic.get_or_init(Self::open).as_ref().map_err(|&error| error);
+            if !place.owner.get_or_make(|| Ok(ForkGuard::new()?))?.is_inherited() {
+                return place.nic.get_or_make(Self::open);
             }
             place = place.next.get_or_init(Box::default);
         }

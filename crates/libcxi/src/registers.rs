@@ -77,5 +77,9 @@ fn prepare(
     };
     let last = bytes.checked_sub(8).and_then(register_at);
     Error::INVALID.unless(device.has_mapped_registers.load(Relaxed) && last.is_some())?;
-    Ok((nic.device.bus(), register_at(0).ok_or(Error::INVALID)?, callers_memory(buffer, bytes)?))
+    Ok((
+        nic.nic().device.bus(),
+        register_at(0).ok_or(Error::INVALID)?,
+        callers_memory(buffer, bytes)?,
+    ))
 }

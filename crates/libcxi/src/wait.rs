@@ -78,9 +78,7 @@ pub(crate) extern "C" fn descriptor(wait: Given<'_, WaitObject>) -> Status {
 }
 
 pub(crate) extern "C" fn clear(wait: Given<'_, WaitObject>) {
-    if let Ok((wait, _)) = wait.get() {
-        wait.flag.lower();
-    }
+    Status::of(|| wait.get().map(|(wait, _)| wait.flag.lower()));
 }
 
 pub(crate) extern "C" fn destroy(wait: Surrendered<WaitObject>) -> Status {

@@ -14,7 +14,7 @@ mod trap;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex};
 
 use commands::CommandDoorbell;
 pub(crate) use events::EventDoorbell;
@@ -25,6 +25,7 @@ use pace::Pace;
 use trap::Trap;
 
 use crate::error::Result;
+use crate::once::Once;
 use crate::system;
 
 #[derive(Debug)]
@@ -32,7 +33,7 @@ pub(crate) struct Doorbells {
     bus: Bus,
     /// Held from reading a doorbell to ringing it, so that no position overtakes a later one.
     watched: Mutex<Watched>,
-    trap: OnceLock<Result<&'static Trap>>,
+    trap: Once<&'static Trap>,
     /// Wakes the thread when there is something to watch.
     has_grown: Condvar,
     /// A call has found or made work, so more is likely to follow.
@@ -61,7 +62,7 @@ impl Doorbells {
         let doorbells = Arc::new(Self {
             bus: bus.clone(),
             watched: Mutex::default(),
-            trap: OnceLock::new(),
+            trap: Once::default(),
             has_grown: Condvar::new(),
             is_astir: AtomicBool::new(false),
         });
@@ -90,7 +91,7 @@ impl Doorbells {
 
     /// Also gives the page that the caller is to store to.
     pub(crate) fn watch_counts(self: &Arc<Self>, id: CountingEventId) -> Result<(Watch, *mut u64)> {
-        let trap = (*self.trap.get_or_init(|| Trap::set(&self.bus.fork_guard)))?;
+        let trap = self.trap.get_or_make(|| Trap::set(&self.bus.fork_guard))?;
         Ok((self.watch(BarOffset::counting_event(id)), trap.page(id)))
     }
 
@@ -120,7 +121,7 @@ impl Doorbells {
         for doorbell in events.values() {
             was_rung |= doorbell.forward();
         }
-        if let Some(Ok(trap)) = self.trap.get() {
+        if let Some(trap) = self.trap.get() {
             was_rung |= trap.drain(|offset, value| self.bus.bar.write(offset, value));
         }
         launches.drain(..).rev().for_each(|(offset, slot)| self.bus.bar.write(offset, slot));

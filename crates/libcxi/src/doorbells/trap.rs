@@ -7,6 +7,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -27,7 +28,7 @@ const RECORD_BYTES: usize = 16;
 
 /// The trap of the first process to set one. Those of its descendants follow it.
 static FIRST: OnceLock<Trap> = OnceLock::new();
-static EARLIER_ACTION: OnceLock<nix::Result<SigAction>> = OnceLock::new();
+static EARLIER_ACTION: OnceLock<SigAction> = OnceLock::new();
 
 #[derive(Debug)]
 pub(super) struct Trap {
@@ -44,7 +45,7 @@ fn all_traps() -> impl Iterator<Item = &'static Trap> {
 }
 
 impl Trap {
-    /// A process calls this once.
+    /// A process calls this until it succeeds.
     pub(super) fn set(fork_guard: &ForkGuard) -> Result<&'static Self> {
         if !cfg!(target_arch = "x86_64") {
             return Err(Error::unsupported("a counting event, on any processor but x86-64,"));
@@ -53,12 +54,7 @@ impl Trap {
         system::forbid_stores(&pages)?;
         let (reader, writer) = io::pipe().map_err(BusError::during("create a pipe"))?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(Error)?;
-        let flags = SaFlags::SA_ONSTACK | SaFlags::SA_RESTART;
-        // No other handler may run inside this one, since it could not store to a doorbell there.
-        let action = SigAction::new(SigHandler::SigAction(handle_fault), flags, SigSet::all());
-        // SAFETY: the handler makes only calls that are safe in one.
-        (*EARLIER_ACTION.get_or_init(|| unsafe { sigaction(Signal::SIGSEGV, &action) }))
-            .map_err(Error)?;
+        install_handler().map_err(Error)?;
         let (has_records, next) = Default::default();
         let trap =
             Self { pages, reader, writer, has_records, fork_guard: fork_guard.clone(), next };
@@ -108,6 +104,29 @@ impl Trap {
     }
 }
 
+/// The program's own action is noted first, since another thread may fault the moment ours is in.
+fn install_handler() -> nix::Result<()> {
+    static OUTCOME: OnceLock<nix::Result<()>> = OnceLock::new();
+    *OUTCOME.get_or_init(|| {
+        let mut earlier = MaybeUninit::<SigAction>::zeroed();
+        // SAFETY: a `SigAction` is C's structure, which this call only fills in.
+        let earlier = unsafe {
+            Errno::result(libc::sigaction(
+                libc::SIGSEGV,
+                std::ptr::null(),
+                earlier.as_mut_ptr().cast(),
+            ))?;
+            earlier.assume_init()
+        };
+        EARLIER_ACTION.get_or_init(|| earlier);
+        let flags = SaFlags::SA_ONSTACK | SaFlags::SA_RESTART;
+        // No other handler may run inside this one, since it could not store to a doorbell there.
+        let action = SigAction::new(SigHandler::SigAction(handle_fault), flags, SigSet::all());
+        // SAFETY: the handler makes only calls that are safe in one.
+        unsafe { sigaction(Signal::SIGSEGV, &action) }.map(drop)
+    })
+}
+
 extern "C" fn handle_fault(number: c_int, info: *mut siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a description, which has an address if its code is positive.
     let address = unsafe { ((*info).si_code > 0).then(|| (*info).si_addr().addr()) };
@@ -141,7 +160,7 @@ extern "C" fn handle_fault(number: c_int, info: *mut siginfo_t, context: *mut c_
 /// is for one use, and blocked only the signals that it expects to be.
 fn enter_earlier_action(thread: &ucontext_t) -> SigHandler {
     static IS_SPENT: AtomicBool = AtomicBool::new(false);
-    let Some(Ok(action)) = EARLIER_ACTION.get() else { return SigHandler::SigDfl };
+    let Some(action) = EARLIER_ACTION.get() else { return SigHandler::SigDfl };
     if action.flags().contains(SaFlags::SA_RESETHAND) && IS_SPENT.swap(true, Relaxed) {
         return SigHandler::SigDfl;
     }

@@ -30,6 +30,8 @@ fn main() -> Result<process::ExitCode, Box<dyn Error>> {
         scenario("unmapped_memory_is_out_of_the_nics_reach", "unmapping", "sim"),
         scenario("bad_calls_get_the_vendors_error_numbers", "refusals", "sim"),
         scenario("a_programs_own_fault_is_still_its_own", "faults", "sim"),
+        scenario("a_lack_of_descriptors_lasts_no_longer_than_it_does", "shortage", "sim"),
+        scenario("closing_a_device_frees_what_was_made_on_it", "closing", "sim"),
         described("every_structure_agrees_with_the_vendor", description::structures),
         described("every_constant_agrees_with_the_vendor", description::constants),
         described("every_symbol_and_version_agrees_with_the_vendor", description::symbols),

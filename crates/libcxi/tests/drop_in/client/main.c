@@ -1,4 +1,5 @@
 /* A client of libcxi.so.1. Its argument names a scenario. */
+#define _GNU_SOURCE
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -288,11 +289,50 @@ static void refusals(void) {
     EXPECT(cxil_inbound_wait(node.device), -EOPNOTSUPP);
 }
 
+static void limit_descriptors(rlim_t most) {
+    struct rlimit limit;
+    MUST(getrlimit(RLIMIT_NOFILE, &limit));
+    limit.rlim_cur = most;
+    MUST(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+/* Neither the NIC nor the first counting event can be had, until there are descriptors again. */
+static void shortage(void) {
+    struct cxi_ct *count;
+    limit_descriptors(3);
+    EXPECT(cxil_open_device(0, &node.device) < 0, true);
+    limit_descriptors(256);
+    MUST(cxil_open_device(0, &node.device));
+    MUST(cxil_alloc_lni(node.device, &node.lni, DEFAULT_SERVICE));
+    limit_descriptors(3);
+    EXPECT(cxil_alloc_ct(node.lni, NULL, &count), -ENOMEM);
+    limit_descriptors(256);
+    MUST(cxil_alloc_ct(node.lni, NULL, &count));
+}
+
+/* The next node takes the same process id and route. Another opening's objects are left alone. */
+static void closing(void) {
+    struct cxil_dev *other;
+    struct cxil_lni *kept, *lost = node.lni;
+    MUST(cxil_open_device(0, &other));
+    MUST(cxil_alloc_lni(other, &kept, DEFAULT_SERVICE));
+    expose_window();
+    cxil_close_device(node.device);
+    open_node(&node);
+    EXPECT(cxil_destroy_lni(lost), -EBADF);
+    MUST(cxil_destroy_lni(kept));
+    cxil_close_device(other);
+}
+
 int main(int count, char **arguments) {
     EXPECT(count, 2);
     alarm(60);
     if (strcmp(arguments[1], "faults") == 0) {
         faults();
+        return 0;
+    }
+    if (strcmp(arguments[1], "shortage") == 0) {
+        shortage();
         return 0;
     }
     open_node(&node);
@@ -302,6 +342,8 @@ int main(int count, char **arguments) {
         doorbells();
     else if (strcmp(arguments[1], "unmapping") == 0)
         unmapping();
+    else if (strcmp(arguments[1], "closing") == 0)
+        closing();
     else
         refusals();
     close_node(&node);

@@ -1,4 +1,5 @@
 /* The trap behind a counting event's doorbell, and the program's own faults beside it. */
+#include <dlfcn.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -34,6 +35,25 @@ static void report_once(int signal) {
         _exit(HANDLED_TWICE);
 }
 
+static void fault(void) {
+    sigset_t blocked;
+    MUST(sigemptyset(&blocked));
+    MUST(sigaddset(&blocked, SIGUSR2));
+    MUST(sigprocmask(SIG_SETMASK, &blocked, NULL));
+    *(volatile uint64_t *)pages(4096, PROT_READ) = 1;
+}
+
+/* Stands in for a thread that faults just as the library's handler has been installed. */
+static bool faults_at_once;
+
+int sigaction(int signal, const struct sigaction *action, struct sigaction *earlier) {
+    __typeof__(sigaction) *real = dlsym(RTLD_NEXT, "sigaction");
+    int result = real(signal, action, earlier);
+    if (faults_at_once && signal == SIGSEGV && action && action->sa_flags & SA_SIGINFO)
+        fault();
+    return result;
+}
+
 /* The handler blocks SIGUSR1, and the thread that faults has blocked SIGUSR2. */
 static int outcome_of_fault(void (*handler)(int), int flags) {
     pid_t child = fork();
@@ -45,11 +65,7 @@ static int outcome_of_fault(void (*handler)(int), int flags) {
         MUST(sigaddset(&action.sa_mask, SIGUSR1));
         MUST(sigaction(SIGSEGV, &action, NULL));
         open_node(&own);
-        sigset_t blocked;
-        MUST(sigemptyset(&blocked));
-        MUST(sigaddset(&blocked, SIGUSR2));
-        MUST(sigprocmask(SIG_SETMASK, &blocked, NULL));
-        *(volatile uint64_t *)pages(4096, PROT_READ) = 1;
+        fault();
         _exit(0);
     }
     return outcome_of(child);
@@ -59,5 +75,7 @@ static int outcome_of_fault(void (*handler)(int), int flags) {
 static void faults(void) {
     EXPECT(WTERMSIG(outcome_of_fault(SIG_DFL, 0)), SIGSEGV);
     EXPECT(WTERMSIG(outcome_of_fault(report_once, SA_RESETHAND)), SIGSEGV);
+    EXPECT(WEXITSTATUS(outcome_of_fault(leave, 0)), HANDLED);
+    faults_at_once = true;
     EXPECT(WEXITSTATUS(outcome_of_fault(leave, 0)), HANDLED);
 }
