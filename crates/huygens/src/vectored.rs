@@ -54,7 +54,8 @@ impl<'memory> Operation<'memory> {
 
     /// Posts all of `pieces` on `region` or none, and gives one completion when all have ended,
     /// with the first failure. They are up to 64 puts, injects, gets and atomics that do not fetch,
-    /// and each takes a place in the endpoint. The batch's [level](Self::until) is theirs too.
+    /// and each takes a place in the endpoint. The batch's [level](Self::until) is theirs too,
+    /// and so is whether it is [deferred](Self::deferred).
     pub fn batch(region: &'memory RemoteRegion, pieces: &'memory [Self]) -> Self {
         Self::new(Work::Batch(pieces), region.at(0))
     }

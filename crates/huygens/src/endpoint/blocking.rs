@@ -16,7 +16,8 @@ impl Endpoint {
     /// If the operation is not valid, or fails. After [`ErrorKind::TimedOut`] it may still be
     /// under way, and then has a completion like any posted one.
     pub fn run(&mut self, operation: Operation<'_>) -> Result<Completion, Error> {
-        let id = self.post_patiently(&Operation { is_quiet: false, ..operation })?;
+        let operation = Operation { is_quiet: false, is_deferred: false, ..operation };
+        let id = self.post_patiently(&operation)?;
         let mut completion = self.block_patiently(|endpoint| {
             while let Some(completion) = endpoint.take_from_nic()? {
                 if completion.id == id {

@@ -128,6 +128,7 @@ impl Endpoint {
             }
             piece.level = piece.level.max(whole.level).clamp(Level::Transmit, Level::Delivery);
             (piece.is_quiet, piece.context) = (false, whole.context);
+            piece.is_deferred = whole.is_deferred;
         }
         if whole.level == Level::Commit {
             return self.commit_pieces(whole, pieces);

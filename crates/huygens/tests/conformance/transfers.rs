@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use huygens::{Endpoint, Operation};
+use huygens::{Endpoint, Operation, Region};
 
-use crate::rig::{Pair, assert_holds, pattern};
+use crate::rig::{PATIENCE, Pair, assert_holds, pattern};
 
 crate::cases![
     a_put_changes_exactly_its_bytes,
@@ -12,6 +12,8 @@ crate::cases![
     a_flush_makes_earlier_puts_visible,
     writes_land_in_order_as_the_rings_wrap,
     deferred_writes_start_with_the_next_plain_one_or_with_any_look,
+    running_a_deferred_operation_starts_it,
+    a_batch_that_is_not_deferred_starts_though_its_pieces_are,
 ];
 
 /// Around a word, a packet and a page, and more than a huge page.
@@ -85,10 +87,30 @@ fn deferred_writes_start_with_the_next_plain_one_or_with_any_look(pair: &Pair) {
             endpoint.post(write.deferred()).unwrap();
         }
         start(&mut endpoint).unwrap();
-        let deadline = Instant::now() + Duration::from_secs(30);
-        while window.load_u64(0).unwrap() != last {
-            assert!(Instant::now() < deadline, "the write of {last} never started");
-            pair.initiator.progress().unwrap();
-        }
+        await_write(pair, &window, last);
+    }
+}
+
+fn running_a_deferred_operation_starts_it(pair: &Pair) {
+    let (window, remote) = pair.window(8);
+    let write = Operation::atomic_write(7, remote.at(0)).until_visible();
+    pair.endpoint().run(write.deferred()).map(drop).unwrap();
+    assert_eq!(window.load_u64(0).unwrap(), 7);
+}
+
+fn a_batch_that_is_not_deferred_starts_though_its_pieces_are(pair: &Pair) {
+    let (window, remote) = pair.window(8);
+    let (mut endpoint, bytes) = (pair.endpoint(), 7_u64.to_le_bytes());
+    let pieces = [Operation::inject(&bytes, remote.at(0)).deferred()];
+    endpoint.post(Operation::batch(&remote, &pieces).until_visible()).unwrap();
+    await_write(pair, &window, 7);
+}
+
+/// Waits for `value` at the start of `window`, and touches no endpoint meanwhile.
+fn await_write(pair: &Pair, window: &Region, value: u64) {
+    let deadline = Instant::now() + PATIENCE;
+    while window.load_u64(0).unwrap() != value {
+        assert!(Instant::now() < deadline, "the write of {value} never started");
+        pair.initiator.progress().unwrap();
     }
 }
