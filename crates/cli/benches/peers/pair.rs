@@ -44,24 +44,19 @@ pub(crate) fn pin(role: Role) -> Result<()> {
     sched_setaffinity(THIS_THREAD, &only).context("cannot pin to a core")
 }
 
-/// How long `work` takes.
-#[inline]
-pub(crate) fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
-    let start = Instant::now();
-    work().map(|()| start.elapsed())
-}
-
-/// Repeats `batch`, which gets its number, does `operations` operations and says how long they
-/// took. Returns how many batches there were, and the seconds of an operation in the median one.
+/// Repeats `batch`, which gets its number and does `operations` operations. Returns how many
+/// batches there were, and the seconds that an operation took in the median one.
 pub(crate) fn time_batches(
     operations: u32,
-    mut batch: impl FnMut(u64) -> Result<Duration>,
+    mut batch: impl FnMut(u64) -> Result<()>,
 ) -> Result<(u64, f64)> {
     let mut batches = 0;
     let mut repeat_for = |period| {
         let (begun, mut seconds) = (Instant::now(), Vec::new());
         while seconds.is_empty() || begun.elapsed() < period {
-            seconds.push(batch(batches)?.as_secs_f64() / f64::from(operations));
+            let start = Instant::now();
+            batch(batches)?;
+            seconds.push(start.elapsed().as_secs_f64() / f64::from(operations));
             batches += 1;
         }
         anyhow::Ok(Sample::of(seconds))
@@ -97,7 +92,7 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub(crate) fn start(role: Role) -> Result<Self> {
-        // The bench enforces the deadline and the alarm backs it up, so no polling loop reads a clock.
+        // The bench enforces the deadline and the alarm backs it up, so no timed loop reads a clock.
         alarm::set(2 * TIME_LIMIT.as_secs() as u32);
         let allowed = sched_getaffinity(THIS_THREAD)?;
         pin(role)?;
@@ -112,11 +107,7 @@ impl Worker {
     }
 
     /// The initiator's part, which is [`time_batches`].
-    pub(crate) fn time(
-        &self,
-        operations: u32,
-        batch: impl FnMut(u64) -> Result<Duration>,
-    ) -> Result<()> {
+    pub(crate) fn time(&self, operations: u32, batch: impl FnMut(u64) -> Result<()>) -> Result<()> {
         assert_eq!(self.role, Role::Initiator);
         let (batches, seconds) = time_batches(operations, batch)?;
         println!("{batches}\n{seconds}");

@@ -1,22 +1,19 @@
 //! What an operation costs when there are many regions, peers or posted receives, and the operations
 //! are spread over all of them.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use huygens::{
     Address, Domain, Incoming, MessageEvent, Messenger, MessengerOptions, Operation, Outgoing,
     Selector,
 };
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::memory::{Memory, WORD_BYTES, pattern};
-use crate::pair::{Role, Worker, timed};
+use crate::pair::{Role, Worker};
 use crate::rma::library::{next_success, register};
 
 /// Short, so that the median one is not among those in which some idle NIC's thread wakes.
-const BATCH: u32 = 16;
+const BATCH: u32 = 8;
 /// Each thing has a cache line of the memory, and uses its first word.
 const WORDS_EACH: usize = 8;
 
@@ -24,7 +21,8 @@ const WORDS_EACH: usize = 8;
 pub(crate) enum Things {
     /// An 8-byte write to one of the target's regions.
     Regions,
-    /// An 8-byte write to the target from one of many NICs, which the initiator's process holds.
+    /// An 8-byte write to the target from one of many NICs. The initiator's process holds them all,
+    /// so with a hundred their own threads and state swamp its core, and hide what the target does.
     Peers,
     /// An 8-byte message to one of the target's receives, each with its own tag, and its echo.
     Receives,
@@ -32,9 +30,6 @@ pub(crate) enum Things {
 
 /// The whole life of one worker.
 pub(crate) fn work(worker: &Worker, things: Things, count: usize) -> Result<()> {
-    // Each NIC takes about a dozen descriptors.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     let part = Part { worker, count, memory: Memory::allocate(count * WORDS_EACH * WORD_BYTES) };
     match (things, worker.role) {
         (Things::Regions, Role::Initiator) => part.write_from(1),
@@ -61,12 +56,11 @@ impl Part<'_> {
         ((mixed >> 32) as usize * self.count) >> 32
     }
 
-    /// Repeats `operate`, which gets a thing and the operation's number, and times itself.
-    fn time(&self, mut operate: impl FnMut(usize, u64) -> Result<Duration>) -> Result<()> {
+    /// Times `operate`, which gets a thing and the operation's number.
+    fn time(&self, mut operate: impl FnMut(usize, u64) -> Result<()>) -> Result<()> {
         self.worker.time(BATCH, |batch| {
             (batch * u64::from(BATCH)..(batch + 1) * u64::from(BATCH))
-                .map(|operation| operate(self.thing_of(operation), operation))
-                .sum()
+                .try_for_each(|operation| operate(self.thing_of(operation), operation))
         })
     }
 
@@ -78,28 +72,18 @@ impl Part<'_> {
             let domain = Domain::open()?;
             let connect = |text: &String| Ok(domain.connect(&text.parse()?)?);
             let remotes = descriptors.iter().map(connect).collect::<Result<Vec<_>>>()?;
-            let region = register(&domain, self.memory)?;
-            let itself = domain.connect(&region.descriptor())?;
-            nics.push((domain.endpoint()?, region, itself, remotes));
+            nics.push((domain.endpoint()?, register(&domain, self.memory)?, remotes));
         }
         self.time(|thing, _| {
-            let (endpoint, source, itself, remotes) = &mut nics[thing % domains];
+            let (endpoint, source, remotes) = &mut nics[thing % domains];
             let start = thing * WORDS_EACH * WORD_BYTES;
             let place = match &remotes[..] {
                 [only] => only.at(start as u64),
                 all => all[thing].at(0),
             };
             let source = source.slice(start..start + WORD_BYTES);
-            let mut write = |place| {
-                endpoint.post(Operation::put(source, place).until_visible())?;
-                next_success(endpoint).map(drop)
-            };
-            // Real peers each have a core. These share one, and push each other out of its cache.
-            // So each first writes to itself, which leaves what the target keeps of it as cold.
-            if domains > 1 {
-                write(itself.at(start as u64))?;
-            }
-            timed(|| write(place))
+            endpoint.post(Operation::put(source, place).until_visible())?;
+            next_success(endpoint).map(drop)
         })
     }
 
@@ -121,14 +105,11 @@ impl Part<'_> {
         let (messenger, inbox) = (domain.messenger()?, register(&domain, self.memory)?);
         let peer = messenger.connect(&self.exchange_addresses(&domain)?)?;
         self.time(|thing, operation| {
-            timed(|| {
-                messenger
-                    .post_receive(Incoming::new(inbox.slice(..WORD_BYTES), Selector::plain()))?;
-                let bytes = operation.to_ne_bytes();
-                messenger.post_send(Outgoing::inject(&bytes, peer).tagged(thing as u64).quiet())?;
-                while received(&messenger)?.is_none() {}
-                self.memory.check(0, operation)
-            })
+            messenger.post_receive(Incoming::new(inbox.slice(..WORD_BYTES), Selector::plain()))?;
+            let bytes = operation.to_ne_bytes();
+            messenger.post_send(Outgoing::inject(&bytes, peer).tagged(thing as u64).quiet())?;
+            while received(&messenger)?.is_none() {}
+            self.memory.check(0, operation)
         })
     }
 

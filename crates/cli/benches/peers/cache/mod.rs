@@ -98,14 +98,13 @@ fn hit(
     let filled = fill(first_page, entries, &serves);
     ready();
     filled?;
-    let mut batch = || {
+    let (_, seconds) = pair::time_batches(BATCH, |_| {
         for _ in 0..BATCH {
             random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
             let page = first_page + (((random >> 32) as usize * entries) >> 32) * STRIDE;
             ensure!(serves(black_box(page)), "the cache gave a registration of other pages");
         }
         Ok(())
-    };
-    let (_, seconds) = pair::time_batches(BATCH, |_| pair::timed(&mut batch))?;
+    })?;
     Ok(1.0 / seconds)
 }

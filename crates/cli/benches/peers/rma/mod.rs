@@ -14,7 +14,7 @@ pub(crate) use self::measure::Measure;
 use self::measure::Verb;
 pub(crate) use self::ring::RingSetting;
 use crate::memory::{Memory, pattern};
-use crate::pair::{Role, Worker, timed};
+use crate::pair::{Role, Worker};
 use crate::software::{Provider, Software};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -95,7 +95,7 @@ impl Part<'_> {
                 memory.set(word, value);
             }
         };
-        let mut run_batch = |batch: u64| {
+        self.worker.time(window * windows, |batch| {
             if verb == Verb::Write {
                 mark_ends(batch + 1);
             }
@@ -113,8 +113,7 @@ impl Part<'_> {
                 }
             }
             Ok(())
-        };
-        self.worker.time(window * windows, |batch| timed(|| run_batch(batch)))?;
+        })?;
         if verb == Verb::Read { memory.check_all(pattern) } else { Ok(()) }
     }
 
