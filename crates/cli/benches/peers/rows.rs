@@ -82,7 +82,7 @@ pub(crate) fn all() -> Vec<Row> {
     rows.extend(writes.map(strict));
     rows.extend([
         tenfold("regions", "8-byte write, 10,000 regions", Things::Regions, 1000, "1,000"),
-        tenfold("peers", "8-byte write, 40 peers", Things::Peers, 4, "4"),
+        tenfold("peers", "8-byte write, 20 peers", Things::Peers, 2, "2"),
         tenfold("receives", "Message and echo, 5,000 receives", Things::Receives, 500, "500"),
         two_threads("threads", "their own entries", Users::TwoThreads).must(1.8),
         two_threads("sharing", "the same entries", Users::TwoSharingThreads),
