@@ -219,9 +219,10 @@ macro_rules! layouts {
                     #[inline]
                     #[must_use]
                     pub fn [<with_ $field>](mut self, value: $type) -> Self {
-                        let word = [<$label:camel $index>]::from_bits(self.0[$index]);
+                        // Not the generated setter, which is not inlined into other crates.
+                        let shift = [<$label:camel $index>]::[<RAW_ $field:upper _OFFSET>];
                         let bits = value.into_field() & low_bits($width);
-                        self.0[$index] = word.[<with_raw_ $field>](bits).into_bits();
+                        self.0[$index] = self.0[$index] & !(low_bits($width) << shift) | bits << shift;
                         self
                     }
                 )*)*
