@@ -11,6 +11,7 @@ type Instruction = unsafe fn(*const u8);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CacheFlush {
     instruction: Instruction,
+    fence: fn(),
     line_bytes: usize,
 }
 
@@ -36,8 +37,14 @@ impl CacheFlush {
     }
 
     /// Returns when the lines that this thread has written back are persistent.
-    pub(super) fn fence() {
-        architecture::fence();
+    pub(super) fn fence(self) {
+        (self.fence)();
+    }
+
+    /// One that only tells what it would do, since no test can see a real one's effect.
+    #[cfg(test)]
+    pub(super) fn observed(write_back: fn(*const u8), fence: fn()) -> Self {
+        Self { instruction: write_back, fence, line_bytes: 64 }
     }
 }
 
@@ -60,7 +67,7 @@ mod architecture {
             (true, clflush),
         ];
         let present = choices.into_iter().filter(|&(is_present, _)| is_present);
-        present.map(|(_, instruction)| CacheFlush { instruction, line_bytes: 64 })
+        present.map(|(_, instruction)| CacheFlush { instruction, fence, line_bytes: 64 })
     }
 
     unsafe fn clwb(byte: *const u8) {
@@ -78,7 +85,7 @@ mod architecture {
         unsafe { asm!("clflush [{}]", in(reg) byte, options(nostack, preserves_flags)) }
     }
 
-    pub(super) fn fence() {
+    fn fence() {
         // SAFETY: it only orders stores.
         unsafe { asm!("sfence", options(nostack, preserves_flags)) }
     }
@@ -99,7 +106,7 @@ mod architecture {
         let choices: [(bool, Instruction); 2] =
             [(is_aarch64_feature_detected!("dpb"), dc_cvap), (true, dc_cvac)];
         let present = choices.into_iter().filter(|&(is_present, _)| is_present);
-        present.map(move |(_, instruction)| CacheFlush { instruction, line_bytes })
+        present.map(move |(_, instruction)| CacheFlush { instruction, fence, line_bytes })
     }
 
     /// Spelled as a system instruction, which needs no target feature.
@@ -113,7 +120,7 @@ mod architecture {
         unsafe { asm!("dc cvac, {}", in(reg) byte, options(nostack, preserves_flags)) }
     }
 
-    pub(super) fn fence() {
+    fn fence() {
         // SAFETY: it only waits.
         unsafe { asm!("dsb sy", options(nostack, preserves_flags)) }
     }
@@ -124,8 +131,6 @@ mod architecture {
     pub(super) fn available() -> impl Iterator<Item = super::CacheFlush> {
         std::iter::empty()
     }
-
-    pub(super) fn fence() {}
 }
 
 #[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -151,7 +156,7 @@ mod tests {
         for flush in architecture::available() {
             memory.words()[511].store(7, Relaxed);
             flush.write_back(&memory);
-            CacheFlush::fence();
+            flush.fence();
             assert_eq!(memory.words()[511].load(Relaxed), 7);
         }
     }

@@ -93,16 +93,31 @@ impl Medium for DaxDevice {
     }
 
     fn sync(&self) -> io::Result<()> {
-        CacheFlush::fence();
+        self.flush.fence();
         Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
     use std::os::unix::fs::symlink;
 
     use super::*;
+
+    #[test]
+    fn a_write_back_reaches_each_line_and_a_sync_fences() {
+        thread_local!(static SEEN: RefCell<Vec<Option<u64>>> = RefCell::default());
+        let flush = CacheFlush::observed(
+            |byte| SEEN.with_borrow_mut(|seen| seen.push(Some(byte.addr() as u64 % 4096 / 64))),
+            || SEEN.with_borrow_mut(|seen| seen.push(None)),
+        );
+        let (memory, file) = (Memory::zeroed(4096).unwrap(), tempfile::tempfile().unwrap());
+        let device = DaxDevice { memory, platform: Platform::Cached, flush, _file: file };
+        device.write_back(100, 100).unwrap();
+        device.sync().unwrap();
+        assert_eq!(SEEN.take(), [Some(1), Some(2), Some(3), None]);
+    }
 
     #[test]
     fn sysfs_tells_the_platform_and_volatile_memory_is_refused() {
