@@ -14,7 +14,7 @@ use huygens_cassini::NodeId;
 
 use super::bell::{BELL_BYTES, Bell};
 use super::ring::{
-    BURST_CELLS, Direction, Garbage, LINK_BYTES, Position, RequestLine, Rings, SLOTS,
+    BURST_CELLS, Direction, Garbage, LINK_BYTES, Position, RequestLine, Rings, SLOTS, Watch,
 };
 use super::socket::{Connection, Message, map_sealed};
 use crate::{Departure, Filling, Receiver, Reception, Request, Response};
@@ -265,6 +265,14 @@ impl Link {
     #[cfg(test)]
     pub(super) fn memory(&self) -> &Memory {
         self.established.as_ref().unwrap().1.0.memory()
+    }
+
+    /// Has `watch` look out for the next packet, unless the link needs attention without one.
+    #[inline(always)]
+    pub(super) fn aim(&self, watch: &mut Watch) {
+        if let Some((_, rings)) = self.established.as_ref().filter(|_| !self.is_closing) {
+            watch.aim(rings, self.reads, self.received.packets);
+        }
     }
 
     /// Whether `receive` would find something, garbage included.

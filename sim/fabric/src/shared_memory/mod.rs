@@ -21,6 +21,7 @@ use link::Link;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use ring::Watch;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 pub use socket::FabricId;
@@ -49,7 +50,7 @@ pub struct SharedMemoryCable {
     routes: FxHashMap<NodeId, usize>,
     /// The route last looked up.
     recent_route: Option<(NodeId, usize)>,
-    hot: Vec<usize>,
+    hot: Vec<(usize, Watch)>,
     /// The link last sent on, if its peer has yet to be told.
     unannounced: Option<usize>,
 }
@@ -214,6 +215,9 @@ impl SharedMemoryCable {
         }
         self.routes.retain(|_, route| *route != index);
         self.recent_route = None;
+        if let Some((_, watch)) = self.hot.iter_mut().find(|(hot, _)| *hot == index) {
+            *watch = Watch::default();
+        }
     }
 
     #[inline(never)]
@@ -228,7 +232,7 @@ impl SharedMemoryCable {
         if holds_garbage {
             tracing::warn!("dropping a link whose ring holds garbage");
         }
-        let index = self.hot.swap_remove(position);
+        let (index, _) = self.hot.swap_remove(position);
         self.start_closing(index);
         self.links.remove(index);
     }
@@ -258,7 +262,7 @@ impl SharedMemoryCable {
         if !link.is_hot {
             link.is_hot = true;
             link.unpark();
-            self.hot.push(index);
+            self.hot.push((index, Watch::default()));
         }
     }
 
@@ -280,7 +284,7 @@ impl SharedMemoryCable {
     }
 
     fn park_if(&mut self, mut is_idle: impl FnMut(&mut Link) -> bool) {
-        self.hot.retain(|&index| {
+        self.hot.retain(|&(index, _)| {
             let link = &mut self.links[index];
             link.is_hot = link.is_closing || !(is_idle(link) && link.park(Bell::bit_of(index)));
             link.is_hot
@@ -336,13 +340,16 @@ impl Cable for SharedMemoryCable {
         self.answer_bell();
         let mut took_any = false;
         let mut position = 0;
-        while let Some(&index) = self.hot.get(position) {
-            let link = &mut self.links[index];
+        while let Some(idle) = self.hot[position..].iter().position(|(_, watch)| !watch.is_idle()) {
+            position += idle;
+            let (index, watch) = &mut self.hot[position];
+            let link = &mut self.links[*index];
             let outcome = if link.has_packet() { link.receive(receiver) } else { Ok(false) };
             took_any |= outcome == Ok(true);
             if outcome.is_err() || link.is_closing && !link.has_packet() {
                 self.remove_hot(position, outcome.is_err());
             } else {
+                link.aim(watch);
                 position += 1;
             }
         }

@@ -78,6 +78,31 @@ impl Position {
     }
 }
 
+/// All that it takes to see that a link is still idle, so that polling many costs a load each.
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    /// With none, the link always wants a closer look.
+    words: Option<Words>,
+    word: usize,
+    idle_stamp: u64,
+}
+
+impl Watch {
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        let word = self.words.as_ref().and_then(|words| words.get(self.word));
+        word.is_some_and(|word| word.load(Relaxed) & CABLE_BITS == self.idle_stamp)
+    }
+
+    /// From now on, it watches for packet `number`. All calls must name the same `rings`.
+    #[inline(always)]
+    pub(super) fn aim(&mut self, rings: &Rings, direction: Direction, number: u64) {
+        self.words.get_or_insert_with(|| rings.0.clone());
+        (self.word, self.idle_stamp) =
+            (slot_word(direction, number), stamp(number.wrapping_sub(SLOTS)));
+    }
+}
+
 /// A link's memory, of [`LINK_BYTES`].
 #[derive(Debug)]
 pub(super) struct Rings(pub(super) Words);
@@ -222,9 +247,15 @@ impl Rings {
 
     #[inline(always)]
     fn header<const WORDS: usize>(&self, direction: Direction, number: u64) -> &[AtomicU64] {
-        let first = (ring_start(direction) + (number % SLOTS) as usize * SLOT_BYTES) / 8;
+        let first = slot_word(direction, number);
         &self.0[first..first + WORDS]
     }
+}
+
+/// The first word of the slot of packet `number`.
+#[inline]
+fn slot_word(direction: Direction, number: u64) -> usize {
+    (ring_start(direction) + (number % SLOTS) as usize * SLOT_BYTES) / 8
 }
 
 #[inline]
