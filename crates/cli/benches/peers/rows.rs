@@ -83,6 +83,10 @@ pub(crate) fn all() -> Vec<Row> {
     rows.extend([
         tenfold("regions", "8-byte write, 10,000 regions", Things::Regions, 1000, "1,000"),
         tenfold("peers", "8-byte write, 20 peers", Things::Peers, 2, "2"),
+        Row {
+            name: "scale/many-peers".into(),
+            ..tenfold("peers", "8-byte write, 100 peers", Things::Peers, 10, "10")
+        },
         tenfold("receives", "Message and echo, 5,000 receives", Things::Receives, 500, "500"),
         two_threads("threads", "their own entries", Users::TwoThreads).must(1.8),
         two_threads("sharing", "the same entries", Users::TwoSharingThreads),
@@ -162,7 +166,11 @@ fn tenfold(name: &str, title: &str, things: Things, few: usize, in_words: &str) 
 }
 
 fn two_threads(name: &str, entries: &str, users: Users) -> Row {
-    let by = |users| Run::CacheHit { entries: 1024, users };
+    // Each thread picks from 1,024.
+    let by = |users| Run::CacheHit {
+        entries: if users == Users::TwoThreads { 2048 } else { 1024 },
+        users,
+    };
     Row::new(
         &format!("cache/{name}"),
         &format!("Cache hits of two threads on {entries}"),
