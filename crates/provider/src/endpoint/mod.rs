@@ -16,7 +16,7 @@ mod progress;
 mod request;
 mod rma;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;

@@ -19,6 +19,14 @@ pub(super) const WRITE: Flags = Flags::RMA.union(Flags::WRITE);
 pub(super) const READ: Flags = Flags::RMA.union(Flags::READ);
 
 impl Endpoint {
+    /// Starts what `FI_MORE` has held back. It does not go by `has_deferred`, which a call that then
+    /// failed may have cleared.
+    pub(crate) fn start_held_back(&self) {
+        if let Some(active) = self.active.lock().as_mut().filter(|it| it.rma.in_flight() > 0) {
+            active.progress(&mut Reader::default());
+        }
+    }
+
     #[inline(never)]
     pub(super) fn write_any(&self, parts: &[Part<'_>], target: Target, request: Request) -> Result {
         let (call, length) = (self.transmit_call(request)?, length_of(parts)?);

@@ -17,7 +17,7 @@ fn endpoint() -> Arc<Endpoint> {
 }
 
 /// An endpoint with one queue, and its own address.
-fn enabled() -> (Arc<Endpoint>, Arc<CompletionQueue>, FabricAddress) {
+pub(crate) fn enabled() -> (Arc<Endpoint>, Arc<CompletionQueue>, FabricAddress) {
     let endpoint = endpoint();
     let domain = || Arc::clone(&endpoint.domain);
     let queue = CompletionQueue::new(domain(), &CompletionQueueAttributes::default());
@@ -33,12 +33,12 @@ fn counter(endpoint: &Endpoint) -> Arc<Counter> {
     Arc::new(Counter::new(Arc::clone(&endpoint.domain), &CounterAttributes::default()).unwrap())
 }
 
-fn region(endpoint: &Endpoint, key: u64) -> Arc<MemoryRegion> {
+pub(crate) fn region(endpoint: &Endpoint, key: u64) -> Arc<MemoryRegion> {
     let wish = Wish { uses: Flags::REMOTE_READ | Flags::REMOTE_WRITE, key, caller: String::new() };
     MemoryRegion::register(&endpoint.domain, Buffer::leaked(&[0; 8]), &wish).unwrap()
 }
 
-fn parts() -> [Part<'static>; 1] {
+pub(crate) fn parts() -> [Part<'static>; 1] {
     [Part { buffer: Buffer::leaked(&[1; 8]), region: None }]
 }
 

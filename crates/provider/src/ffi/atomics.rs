@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use super::object::Handle;
-use super::{Buffer, Out, array, posted, required, status};
+use super::{Buffer, Out, array, posted_on, required, status};
 use crate::abi::{
     AtomicAttributes, AtomicMessage, AtomicTable, Code, Context, Datatype, ElementVector,
     FabricAddress, Flags, Operator,
@@ -113,7 +113,9 @@ extern "C" fn apply(
 ) -> isize {
     let operand = ElementVector { addr, count };
     let operands = Operands::new(datatype, operator, (&raw const operand, 1));
-    posted(|| operands.post(&this, Target { address, key }, Request::plain(peer, context)))
+    posted_on(&this, || {
+        operands.post(&this, Target { address, key }, Request::plain(peer, context))
+    })
 }
 
 extern "C" fn apply_vectors(
@@ -129,7 +131,9 @@ extern "C" fn apply_vectors(
     context: Context,
 ) -> isize {
     let operands = Operands::new(datatype, operator, (vectors, count));
-    posted(|| operands.post(&this, Target { address, key }, Request::plain(peer, context)))
+    posted_on(&this, || {
+        operands.post(&this, Target { address, key }, Request::plain(peer, context))
+    })
 }
 
 extern "C" fn apply_message(
@@ -137,7 +141,7 @@ extern "C" fn apply_message(
     message: Option<&AtomicMessage>,
     flags: Flags,
 ) -> isize {
-    posted(|| post_message(&this, message, (None, None), flags))
+    posted_on(&this, || post_message(&this, message, (None, None), flags))
 }
 
 extern "C" fn inject(
@@ -152,7 +156,7 @@ extern "C" fn inject(
 ) -> isize {
     let operand = ElementVector { addr, count };
     let operands = Operands::new(datatype, operator, (&raw const operand, 1));
-    posted(|| operands.post(&this, Target { address, key }, Request::inject(peer)))
+    posted_on(&this, || operands.post(&this, Target { address, key }, Request::inject(peer)))
 }
 
 extern "C" fn fetch(
@@ -173,7 +177,7 @@ extern "C" fn fetch(
     let operands = Operands::new(datatype, operator, (&raw const operand, 1));
     let operands = Operands { result: Some((&raw const result, 1)), ..operands };
     let (target, request) = (Target { address, key }, Request::plain(peer, context));
-    posted(|| match (datatype, operator) {
+    posted_on(&this, || match (datatype, operator) {
         // The commonest by far is compiled for itself, which spares it the tables.
         (Datatype::UINT64, Operator::SUM) => {
             let sum = Operands {
@@ -206,7 +210,9 @@ extern "C" fn fetch_vectors(
 ) -> isize {
     let operands = Operands::new(datatype, operator, (vectors, count));
     let operands = Operands { result: Some((results, result_count)), ..operands };
-    posted(|| operands.post(&this, Target { address, key }, Request::plain(peer, context)))
+    posted_on(&this, || {
+        operands.post(&this, Target { address, key }, Request::plain(peer, context))
+    })
 }
 
 extern "C" fn fetch_message(
@@ -217,7 +223,7 @@ extern "C" fn fetch_message(
     result_count: usize,
     flags: Flags,
 ) -> isize {
-    posted(|| post_message(&this, message, (Some((results, result_count)), None), flags))
+    posted_on(&this, || post_message(&this, message, (Some((results, result_count)), None), flags))
 }
 
 extern "C" fn compare(
@@ -240,7 +246,9 @@ extern "C" fn compare(
     let [operand, compare, result] = vectors.each_ref().map(|it| (std::ptr::from_ref(it), 1));
     let operands =
         Operands { datatype, operator, operand, result: Some(result), compare: Some(compare) };
-    posted(|| operands.post(&this, Target { address, key }, Request::plain(peer, context)))
+    posted_on(&this, || {
+        operands.post(&this, Target { address, key }, Request::plain(peer, context))
+    })
 }
 
 extern "C" fn compare_vectors(
@@ -263,7 +271,9 @@ extern "C" fn compare_vectors(
 ) -> isize {
     let (result, compare) = (Some((results, result_count)), Some((compares, compare_count)));
     let operands = Operands { datatype, operator, operand: (vectors, count), result, compare };
-    posted(|| operands.post(&this, Target { address, key }, Request::plain(peer, context)))
+    posted_on(&this, || {
+        operands.post(&this, Target { address, key }, Request::plain(peer, context))
+    })
 }
 
 extern "C" fn compare_message(
@@ -278,7 +288,7 @@ extern "C" fn compare_message(
     flags: Flags,
 ) -> isize {
     let others = (Some((results, result_count)), Some((compares, compare_count)));
-    posted(|| post_message(&this, message, others, flags))
+    posted_on(&this, || post_message(&this, message, others, flags))
 }
 
 fn attributes(family: Family, datatype: Datatype, operator: Operator) -> Result<AtomicAttributes> {

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use huygens::Collective;
 
 use super::object::Handle;
-use super::{Buffer, array, posted, required, status};
+use super::{Buffer, array, posted_on, required, status};
 use crate::abi::{
     AtomicAttributes, Code, CollectiveAttributes, CollectiveKind, CollectiveMessage,
     CollectiveTable, Context, Datatype, ElementVector, FabricAddress, Flags, Operator,
@@ -68,7 +68,7 @@ impl Arguments {
 
     /// The endpoint's defaults can ask for a completion too.
     fn post_with_defaults(self, endpoint: &Endpoint) -> isize {
-        posted(|| {
+        posted_on(endpoint, || {
             let flags = self.flags | endpoint.defaults(Flags::SEND)? & Flags::COMPLETION;
             Self { flags, ..self }.post(endpoint)
         })
@@ -274,7 +274,7 @@ extern "C" fn message(
             Err(Error::invalid("a collective has one buffer for its input, and one for its result"))
         }
     };
-    posted(|| {
+    posted_on(&this, || {
         let message = required(message, "msg")?;
         let CollectiveMessage { coll: kind, datatype, op: operator, root_addr: root, .. } =
             *message;

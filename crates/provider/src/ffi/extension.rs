@@ -9,7 +9,9 @@ use std::path::Path;
 use huygens::{Digest, PeerMemory};
 
 use super::object::{AnyHandle, Class, Handle, close};
-use super::{Out, array, copy_text_out, counted, posted, region, required, sets, status};
+use super::{
+    Out, array, copy_text_out, counted, posted, posted_on, region, required, sets, status,
+};
 use crate::abi::{
     Code, Context, DigestKind, ExtensionTable, FabricAddress, Fid, FidFile, FileFlags, Flags,
     ObjectClass, ObjectTable, RegionAttributes, Reservation,
@@ -123,7 +125,7 @@ extern "C" fn flush(
     context: Context,
 ) -> isize {
     let extent = Extent { peer, start: Target { address, key }, length };
-    posted(|| ours::<Endpoint>(endpoint, "the endpoint")?.flush(extent, flags, context))
+    posted_on_any(endpoint, |endpoint| endpoint.flush(extent, flags, context))
 }
 
 extern "C" fn verify(
@@ -137,7 +139,7 @@ extern "C" fn verify(
     context: Context,
 ) -> isize {
     let extent = Extent { peer, start: Target { address, key }, length };
-    posted(|| {
+    posted_on_any(endpoint, |endpoint| {
         // SAFETY: the header says how long each kind of digest is.
         let expected = unsafe {
             match kind {
@@ -150,8 +152,15 @@ extern "C" fn verify(
                 }
             }
         };
-        ours::<Endpoint>(endpoint, "the endpoint")?.verify(extent, expected, context)
+        endpoint.verify(extent, expected, context)
     })
+}
+
+fn posted_on_any(endpoint: Option<AnyHandle>, body: impl FnOnce(&Endpoint) -> Result) -> isize {
+    match ours::<Endpoint>(endpoint, "the endpoint") {
+        Ok(endpoint) => posted_on(&endpoint, || body(&endpoint)),
+        Err(error) => posted(|| Err(error)),
+    }
 }
 
 extern "C" fn register_peer(

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::buffer::{Descriptor, part, parts};
 use super::object::Handle;
-use super::{posted, required};
+use super::{posted_on, required};
 use crate::abi::{
     Context, FabricAddress, Flags, IoVector, Message, MessageTable, TaggedMessage, TaggedTable,
 };
@@ -42,7 +42,7 @@ extern "C" fn receive(
     peer: FabricAddress,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let part = unsafe { part(start, length, descriptor) }?;
         this.receive(&[part], None, Request::plain(peer, context))
@@ -57,7 +57,7 @@ extern "C" fn receive_vectors(
     peer: FabricAddress,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let parts = unsafe { parts(vectors, descriptors, count) }?;
         this.receive(&parts, None, Request::plain(peer, context))
@@ -69,7 +69,7 @@ extern "C" fn receive_message(
     message: Option<&Message>,
     flags: Flags,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         let message = required(message, "msg")?;
         let request = Request::flagged(message.addr, message.context, flags, message.data);
         // SAFETY: libfabric's contract.
@@ -89,7 +89,7 @@ extern "C" fn send(
     peer: FabricAddress,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let part = unsafe { part(start, length, descriptor) }?;
         this.send(&[part], None, Request::plain(peer, context))
@@ -104,7 +104,7 @@ extern "C" fn send_vectors(
     peer: FabricAddress,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let parts = unsafe { parts(vectors, descriptors, count) }?;
         this.send(&parts, None, Request::plain(peer, context))
@@ -116,7 +116,7 @@ extern "C" fn send_message(
     message: Option<&Message>,
     flags: Flags,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         let message = required(message, "msg")?;
         let request = Request::flagged(message.addr, message.context, flags, message.data);
         // SAFETY: libfabric's contract.
@@ -134,8 +134,10 @@ extern "C" fn inject(
     length: usize,
     peer: FabricAddress,
 ) -> isize {
-    // SAFETY: libfabric's contract.
-    posted(|| this.send(&[unsafe { part(start, length, None) }?], None, Request::inject(peer)))
+    posted_on(&this, || {
+        // SAFETY: libfabric's contract.
+        this.send(&[unsafe { part(start, length, None) }?], None, Request::inject(peer))
+    })
 }
 
 extern "C" fn send_data(
@@ -149,7 +151,7 @@ extern "C" fn send_data(
 ) -> isize {
     let request = Request::plain(peer, context).with_data(data);
     // SAFETY: libfabric's contract.
-    posted(|| this.send(&[unsafe { part(start, length, descriptor) }?], None, request))
+    posted_on(&this, || this.send(&[unsafe { part(start, length, descriptor) }?], None, request))
 }
 
 extern "C" fn inject_data(
@@ -161,7 +163,7 @@ extern "C" fn inject_data(
 ) -> isize {
     let request = Request::inject(peer).with_data(data);
     // SAFETY: libfabric's contract.
-    posted(|| this.send(&[unsafe { part(start, length, None) }?], None, request))
+    posted_on(&this, || this.send(&[unsafe { part(start, length, None) }?], None, request))
 }
 
 extern "C" fn tagged_receive(
@@ -174,7 +176,7 @@ extern "C" fn tagged_receive(
     ignored: u64,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let part = unsafe { part(start, length, descriptor) }?;
         this.receive(&[part], Some(Match { tag, ignored }), Request::plain(peer, context))
@@ -191,7 +193,7 @@ extern "C" fn tagged_receive_vectors(
     ignored: u64,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let parts = unsafe { parts(vectors, descriptors, count) }?;
         this.receive(&parts, Some(Match { tag, ignored }), Request::plain(peer, context))
@@ -203,7 +205,7 @@ extern "C" fn tagged_receive_message(
     message: Option<&TaggedMessage>,
     flags: Flags,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         let message = required(message, "msg")?;
         let request = Request::flagged(message.addr, message.context, flags, message.data);
         let tags = Match { tag: message.tag, ignored: message.ignore };
@@ -224,7 +226,7 @@ extern "C" fn tagged_send(
     tag: u64,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let part = unsafe { part(start, length, descriptor) }?;
         this.send(&[part], Some(tag), Request::plain(peer, context))
@@ -240,7 +242,7 @@ extern "C" fn tagged_send_vectors(
     tag: u64,
     context: Context,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         // SAFETY: libfabric's contract.
         let parts = unsafe { parts(vectors, descriptors, count) }?;
         this.send(&parts, Some(tag), Request::plain(peer, context))
@@ -252,7 +254,7 @@ extern "C" fn tagged_send_message(
     message: Option<&TaggedMessage>,
     flags: Flags,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         let message = required(message, "msg")?;
         let request = Request::flagged(message.addr, message.context, flags, message.data);
         // SAFETY: libfabric's contract.
@@ -271,8 +273,10 @@ extern "C" fn tagged_inject(
     peer: FabricAddress,
     tag: u64,
 ) -> isize {
-    // SAFETY: libfabric's contract.
-    posted(|| this.send(&[unsafe { part(start, length, None) }?], Some(tag), Request::inject(peer)))
+    posted_on(&this, || {
+        // SAFETY: libfabric's contract.
+        this.send(&[unsafe { part(start, length, None) }?], Some(tag), Request::inject(peer))
+    })
 }
 
 extern "C" fn tagged_send_data(
@@ -286,8 +290,10 @@ extern "C" fn tagged_send_data(
     context: Context,
 ) -> isize {
     let request = Request::plain(peer, context).with_data(data);
-    // SAFETY: libfabric's contract.
-    posted(|| this.send(&[unsafe { part(start, length, descriptor) }?], Some(tag), request))
+    posted_on(&this, || {
+        // SAFETY: libfabric's contract.
+        this.send(&[unsafe { part(start, length, descriptor) }?], Some(tag), request)
+    })
 }
 
 extern "C" fn tagged_inject_data(
@@ -300,5 +306,5 @@ extern "C" fn tagged_inject_data(
 ) -> isize {
     let request = Request::inject(peer).with_data(data);
     // SAFETY: libfabric's contract.
-    posted(|| this.send(&[unsafe { part(start, length, None) }?], Some(tag), request))
+    posted_on(&this, || this.send(&[unsafe { part(start, length, None) }?], Some(tag), request))
 }

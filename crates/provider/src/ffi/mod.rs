@@ -50,6 +50,7 @@ use std::time::Duration;
 pub(crate) use buffer::Buffer;
 
 use crate::abi::{Code, LogLevel};
+use crate::endpoint::Endpoint;
 use crate::error::{Error, Result};
 
 /// Where a result goes.
@@ -95,6 +96,26 @@ fn status(body: impl FnOnce() -> Result) -> c_int {
 #[inline(always)]
 fn posted(body: impl FnOnce() -> Result) -> isize {
     status(body) as isize
+}
+
+/// The same, for a transfer. By libfabric's rule, its refusal starts what `FI_MORE` has held back.
+#[inline(always)]
+fn posted_on(endpoint: &Endpoint, body: impl FnOnce() -> Result) -> isize {
+    let outcome = status(body);
+    // `FI_EAGAIN` comes only after progress, which has done so.
+    if outcome != 0 && outcome != -Code::EAGAIN.0 {
+        start_held_back(endpoint);
+    }
+    outcome as isize
+}
+
+#[cold]
+#[inline(never)]
+fn start_held_back(endpoint: &Endpoint) {
+    status(|| {
+        endpoint.start_held_back();
+        Ok(())
+    });
 }
 
 /// For a function that returns a count.

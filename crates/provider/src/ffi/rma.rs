@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::buffer::{Descriptor, part, parts, with_parts};
 use super::object::Handle;
-use super::{array, posted, required};
+use super::{array, posted_on, required};
 use crate::abi::{Context, FabricAddress, Flags, IoVector, RmaMessage, RmaTable};
 use crate::endpoint::{Endpoint, Request, Target};
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ extern "C" fn read(
     let target = Target { address, key };
     let request = Request::plain(peer, context);
     // SAFETY: libfabric's contract.
-    posted(|| this.read(&[unsafe { part(start, length, descriptor) }?], target, request))
+    posted_on(&this, || this.read(&[unsafe { part(start, length, descriptor) }?], target, request))
 }
 
 extern "C" fn read_vectors(
@@ -51,7 +51,7 @@ extern "C" fn read_vectors(
     let target = Target { address, key };
     let request = Request::plain(peer, context);
     // SAFETY: libfabric's contract.
-    posted(|| this.read(&unsafe { parts(vectors, descriptors, count) }?, target, request))
+    posted_on(&this, || this.read(&unsafe { parts(vectors, descriptors, count) }?, target, request))
 }
 
 extern "C" fn read_message(
@@ -59,7 +59,7 @@ extern "C" fn read_message(
     message: Option<&RmaMessage>,
     flags: Flags,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         unpack(
             message,
             flags,
@@ -82,7 +82,7 @@ extern "C" fn write(
     let target = Target { address, key };
     let request = Request::plain(peer, context);
     // SAFETY: libfabric's contract.
-    posted(|| this.write(&[unsafe { part(start, length, descriptor) }?], target, request))
+    posted_on(&this, || this.write(&[unsafe { part(start, length, descriptor) }?], target, request))
 }
 
 extern "C" fn write_vectors(
@@ -97,8 +97,10 @@ extern "C" fn write_vectors(
 ) -> isize {
     let target = Target { address, key };
     let request = Request::plain(peer, context);
-    // SAFETY: libfabric's contract.
-    posted(|| this.write(&unsafe { parts(vectors, descriptors, count) }?, target, request))
+    posted_on(&this, || {
+        // SAFETY: libfabric's contract.
+        this.write(&unsafe { parts(vectors, descriptors, count) }?, target, request)
+    })
 }
 
 extern "C" fn write_message(
@@ -106,7 +108,7 @@ extern "C" fn write_message(
     message: Option<&RmaMessage>,
     flags: Flags,
 ) -> isize {
-    posted(|| {
+    posted_on(&this, || {
         unpack(
             message,
             flags,
@@ -127,7 +129,7 @@ extern "C" fn inject(
     let target = Target { address, key };
     let request = Request::inject(peer);
     // SAFETY: libfabric's contract.
-    posted(|| this.write(&[unsafe { part(start, length, None) }?], target, request))
+    posted_on(&this, || this.write(&[unsafe { part(start, length, None) }?], target, request))
 }
 
 extern "C" fn write_data(
@@ -144,7 +146,7 @@ extern "C" fn write_data(
     let target = Target { address, key };
     let request = Request::plain(peer, context).with_data(data);
     // SAFETY: libfabric's contract.
-    posted(|| this.write(&[unsafe { part(start, length, descriptor) }?], target, request))
+    posted_on(&this, || this.write(&[unsafe { part(start, length, descriptor) }?], target, request))
 }
 
 extern "C" fn inject_data(
@@ -159,7 +161,7 @@ extern "C" fn inject_data(
     let target = Target { address, key };
     let request = Request::inject(peer).with_data(data);
     // SAFETY: libfabric's contract.
-    posted(|| this.write(&[unsafe { part(start, length, None) }?], target, request))
+    posted_on(&this, || this.write(&[unsafe { part(start, length, None) }?], target, request))
 }
 
 #[inline(always)]
@@ -193,5 +195,35 @@ fn unpack(
                 )),
             },
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::MaybeUninit;
+    use std::sync::Arc;
+    use std::time::{Duration, Instant};
+
+    use super::super::object::close;
+    use super::*;
+    use crate::abi::Code;
+    use crate::endpoint::tests::{enabled, parts, region};
+
+    #[test]
+    fn a_call_that_is_refused_starts_the_writes_that_waited_for_it() {
+        let (endpoint, _queue, own) = enabled();
+        let (window, target) = (region(&endpoint, 1), Target { address: 0, key: 1 });
+        let (mut place, share) = (MaybeUninit::uninit(), || Ok(Arc::clone(&endpoint)));
+        let handle = Handle::open(Some(&mut place), Context::default(), share).unwrap();
+        let first = Request::flagged(own, Context(1), Flags::MORE | Flags::DELIVERY_COMPLETE, 0);
+        endpoint.write(&parts(), target, first).unwrap();
+        assert_eq!(write_message(handle, None, Flags::empty()), -Code::EINVAL.0 as isize);
+
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while window.region.load_u64(0).unwrap() == 0 {
+            assert!(Instant::now() < deadline, "the write never started");
+            endpoint.domain.nic.progress().unwrap();
+        }
+        assert_eq!(close(handle), 0);
     }
 }
