@@ -14,6 +14,14 @@ use crate::places;
 
 const DOCUMENTS: &str = "share/doc/huygens";
 const LICENCE_PREFIXES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
+/// Where Debian, Red Hat and Arch keep the text of glibc's licence.
+const GLIBC_LICENCES: [&str; 3] = [
+    "/usr/share/common-licenses/LGPL-2.1",
+    "/usr/share/licenses/glibc/COPYING.LIB",
+    "/usr/share/licenses/spdx/LGPL-2.1-or-later.txt",
+];
+/// Debian's list of glibc's holders, and of its parts that have other licences.
+const GLIBC_HOLDERS: &str = "/usr/share/doc/libc6/copyright";
 
 /// Of the archive, and of the one folder in it.
 fn name() -> String {
@@ -35,6 +43,7 @@ pub(crate) fn make() -> Result<PathBuf> {
     cmd!(shell, "cp --recursive README.md LICENSE-APACHE LICENSE-MIT NOTICE docs {documents}")
         .run()?;
     add_licences(&shell, &packages, &documents.join("dependencies"))?;
+    add_glibc_licence(&shell, &documents.join("dependencies/glibc"))?;
 
     shell.change_dir(&output);
     let anonymous = ["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--mode=go=u-w"];
@@ -86,6 +95,29 @@ fn add_licences(shell: &Shell, packages: &BTreeSet<PathBuf>, into: &Path) -> Res
             files.push(package.join("Cargo.toml"));
         }
         files.iter().try_for_each(|file| shell.copy_file(file, &folder))?;
+    }
+    Ok(())
+}
+
+/// The static command holds the building machine's glibc, so the texts come from that machine.
+fn add_glibc_licence(shell: &Shell, into: &Path) -> Result<()> {
+    let version = cmd!(shell, "getconf GNU_LIBC_VERSION").read()?;
+    let notice = format!(
+        "bin/huygens-static contains the GNU C Library ({version}), which is copyright\n\
+         the Free Software Foundation and others, and is under the\n\
+         GNU Lesser General Public License, version 2.1 or later.\n\n\
+         The library's source and licence are at https://www.gnu.org/software/libc/.\n\
+         To link the command with another version of it, run `just dist` in the source\n\
+         of Huygens on a machine that has that version.\n"
+    );
+    shell.write_file(into.join("NOTICE"), notice)?;
+    if let Some(text) = GLIBC_LICENCES.iter().find(|text| shell.path_exists(text)) {
+        shell.copy_file(text, into.join("COPYING.LIB"))?;
+    } else {
+        eprintln!("found no text of the LGPL 2.1; give one to anyone who gets the archive");
+    }
+    if shell.path_exists(GLIBC_HOLDERS) {
+        shell.copy_file(GLIBC_HOLDERS, into)?;
     }
     Ok(())
 }

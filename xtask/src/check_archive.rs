@@ -7,7 +7,7 @@ use crate::archive::Unpacked;
 use crate::{demo, places};
 
 /// Each file that is only read, and some words that it must have.
-const TEXTS: [(&str, &str); 10] = [
+const TEXTS: [(&str, &str); 11] = [
     ("share/man/man1/huygens.1", "huygens\\-demo(1)"),
     ("share/man/man1/huygens-log-serve.1", "\\-\\-size"),
     ("share/zsh/site-functions/_huygens", "#compdef huygens"),
@@ -17,6 +17,7 @@ const TEXTS: [(&str, &str); 10] = [
     ("share/doc/huygens/LICENSE-APACHE", "Apache License"),
     ("share/doc/huygens/LICENSE-MIT", "Permission is hereby granted"),
     ("share/doc/huygens/NOTICE", "Hewlett Packard Enterprise"),
+    ("share/doc/huygens/dependencies/glibc/NOTICE", "GNU Lesser General Public License"),
     ("include/fi_ext_huygens.h", "FI_HUYGENS_OPS"),
 ];
 
@@ -28,6 +29,8 @@ pub(crate) fn run() -> Result<()> {
     }
     let dependencies = shell.read_dir("share/doc/huygens/dependencies")?;
     ensure!(dependencies.iter().any(|it| it.join("LICENSE-MIT").is_file()), "licences are missing");
+    let glibc = shell.read_file("share/doc/huygens/dependencies/glibc/COPYING.LIB")?;
+    ensure!(glibc.contains("Version 2.1, February 1999"), "glibc's licence is not the LGPL 2.1");
     cmd!(shell, "cc -fsyntax-only -Wall -Werror -x c include/fi_ext_huygens.h").run()?;
     check_completion(&shell)?;
     let headers = cmd!(shell, "readelf --program-headers --dynamic bin/huygens-static").read()?;
