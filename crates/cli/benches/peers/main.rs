@@ -8,6 +8,7 @@ mod cache;
 mod child;
 mod command;
 mod limits;
+mod line_trip;
 mod memory;
 #[path = "../../tests/ofi/network.rs"]
 #[allow(dead_code, clippy::unwrap_used, reason = "the provider's tests use the rest of it")]

@@ -3,28 +3,41 @@
 use anyhow::{Context, Result};
 
 use crate::limits::Limit;
+use crate::line_trip::NEAR_NANOSECONDS;
 use crate::rounds::Comparison;
 use crate::statistics::Sample;
 
 /// Returns whether every ratio is what it must be.
 pub(crate) fn print_comparisons(comparisons: &[Comparison<'_>]) -> bool {
     let cells = |comparison: &Comparison<'_>| {
-        let Comparison { row, subject, reference, reference_name, ratios } = comparison;
+        let Comparison { row, subject, reference, reference_name, ratios, by_distance } =
+            comparison;
+        let [near, far] = by_distance.each_ref().map(|ratios| match ratios.len() {
+            0 => String::new(),
+            count => format!("{} ({count})", number(Sample::of(ratios.iter().copied()).median())),
+        });
         [
             format!("`{}`", row.name),
             format!("{}, {}", row.title, row.subject.unit()),
             with_range(subject, Some(subject.quartiles())),
             format!("{reference_name}: {}", with_range(reference, Some(reference.quartiles()))),
             with_range(ratios, ratios.interval()),
+            near,
+            far,
             row.must.map(|target| verdict(comparison, target, "**missed**")).unwrap_or_default(),
             row.aim.map(|target| verdict(comparison, target, "missed")).unwrap_or_default(),
         ]
     };
     if let Some(first) = comparisons.first() {
-        let headings = ["Row", "Measure", "Huygens", "Beside", "Ratio", "Must reach", "Aim"];
+        let headings =
+            ["Row", "Measure", "Huygens", "Beside", "Ratio", "Near", "Far", "Must reach", "Aim"];
         print_table(headings, comparisons.iter().map(cells).collect());
         println!("\nA figure is the median of the rounds, with their middle half.");
         println!("A ratio is the median of the rounds' ratios, with its 95% confidence interval.");
+        println!(
+            "Near is the median, and the count, of those taken while a cache line went between the \
+             cores and back in under {NEAR_NANOSECONDS} ns. Far is the same for a longer trip."
+        );
         match first.ratios.interval() {
             Some(_) => println!(
                 "A verdict goes by the median, and has ~ if the interval holds the target."

@@ -6,13 +6,18 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
+use crate::line_trip::{Distance, distance};
 use crate::rows::Row;
 use crate::run::Run;
 use crate::software::Software;
 use crate::statistics::Sample;
 
 /// One figure from each round, for each run.
-pub(crate) struct Figures(BTreeMap<Run, Vec<f64>>);
+pub(crate) struct Figures {
+    values: BTreeMap<Run, Vec<f64>>,
+    /// That of the cores, if it was the same before and after.
+    distances: BTreeMap<Run, Vec<Option<Distance>>>,
+}
 
 pub(crate) struct Comparison<'a> {
     pub(crate) row: &'a Row,
@@ -22,6 +27,8 @@ pub(crate) struct Comparison<'a> {
     pub(crate) reference_name: &'a str,
     /// The subject's figure divided by the reference's, in each round.
     pub(crate) ratios: Sample,
+    /// Those of the ratios whose two runs both found the cores near, and both far.
+    pub(crate) by_distance: [Vec<f64>; 2],
 }
 
 impl Figures {
@@ -31,38 +38,55 @@ impl Figures {
         for run in &runs {
             run.rehearse(software).with_context(|| format!("in {run:?}"))?;
         }
-        let (mut figures, start) = (BTreeMap::<_, Vec<_>>::new(), Instant::now());
+        let mut figures = Self { values: BTreeMap::new(), distances: BTreeMap::new() };
+        let (start, mut before) = (Instant::now(), distance()?);
         for round in (1..=rounds).filter(|_| !rows.is_empty()) {
             for run in &runs {
-                for (run, figure) in run.take(software).with_context(|| format!("in {run:?}"))? {
-                    figures.entry(run).or_default().push(figure);
+                let taken = run.take(software).with_context(|| format!("in {run:?}"))?;
+                let after = distance()?;
+                for (run, figure) in taken {
+                    figures.values.entry(run).or_default().push(figure);
+                    figures
+                        .distances
+                        .entry(run)
+                        .or_default()
+                        .push((after == before).then_some(after));
                 }
+                before = after;
             }
             runs.reverse();
             eprintln!("Round {round} of {rounds} is done, after {:.0?}.", start.elapsed());
         }
-        Ok(Self(figures))
+        Ok(figures)
     }
 
     pub(crate) fn compare<'a>(&self, row: &'a Row) -> Comparison<'a> {
         let sample = |figures: &[f64]| Sample::of(figures.iter().copied());
         let cost = |figure: f64| if row.subject.unit().is_time() { figure } else { -figure };
-        let median_cost = |run: &Run| cost(sample(&self.0[run]).median());
+        let median_cost = |run: &Run| cost(sample(&self.values[run]).median());
         let (best, reference_name) = (row.references.iter())
             .min_by(|(one, _), (other, _)| median_cost(one).total_cmp(&median_cost(other)))
             .expect("every row has a reference");
-        let (subject, mut reference) = (&self.0[&row.subject], self.0[best].clone());
+        let (subject, mut reference) = (&self.values[&row.subject], self.values[best].clone());
         for (setting, _) in row.references.iter().filter(|_| row.best_in_each_round) {
-            for (best, &figure) in zip(&mut reference, &self.0[setting]) {
+            for (best, &figure) in zip(&mut reference, &self.values[setting]) {
                 *best = if cost(figure) < cost(*best) { figure } else { *best };
             }
         }
+        let ratios: Vec<_> = zip(subject, &reference).map(|(ours, theirs)| ours / theirs).collect();
+        let by_distance = [Distance::Near, Distance::Far].map(|wanted| {
+            let distances = zip(&self.distances[&row.subject], &self.distances[best]);
+            let alike =
+                zip(&ratios, distances).filter(|(_, it)| *it == (&Some(wanted), &Some(wanted)));
+            alike.map(|(&ratio, _)| ratio).collect()
+        });
         Comparison {
             row,
+            by_distance,
             subject: sample(subject),
             reference: sample(&reference),
             reference_name,
-            ratios: Sample::of(zip(subject, &reference).map(|(ours, theirs)| ours / theirs)),
+            ratios: Sample::of(ratios),
         }
     }
 }

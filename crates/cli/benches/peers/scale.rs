@@ -22,7 +22,7 @@ pub(crate) enum Things {
     /// An 8-byte write to one of the target's regions.
     Regions,
     /// An 8-byte write to the target from one of many NICs. The initiator's process holds them all,
-    /// so from about forty on their standby threads swamp its core, and hide what the target does.
+    /// so with many, their standby threads and their state weigh on its core too.
     Peers,
     /// An 8-byte message to one of the target's receives, each with its own tag, and its echo.
     Receives,
