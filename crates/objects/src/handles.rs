@@ -134,7 +134,10 @@ impl PortalBinding {
 
 /// Memory that commands can name, until this is dropped. Unlink the list entries that expose it
 /// first.
+///
+/// Each use counts itself in an `Arc` of it. The alignment gives that count a cache line of its own.
 #[derive(Debug)]
+#[repr(align(64))]
 pub struct Mapping {
     address: NicAddress,
     context: LocalContextId,

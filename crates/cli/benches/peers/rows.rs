@@ -167,16 +167,17 @@ fn tenfold(name: &str, title: &str, things: Things, few: usize, in_words: &str) 
 
 fn two_threads(name: &str, entries: &str, users: Users) -> Row {
     // Each thread picks from 1,024.
-    let by = |users| Run::CacheHit {
-        entries: if users == Users::TwoThreads { 2048 } else { 1024 },
-        users,
+    let (count, alone) = match users {
+        Users::TwoThreads => (2048, Users::OneOfTwoThreads),
+        _ => (1024, Users::OneThread),
     };
+    let by = |users| Run::CacheHit { entries: count, users };
     Row::new(
         &format!("cache/{name}"),
         &format!("Cache hits of two threads on {entries}"),
         by(users),
     )
-    .beside(by(Users::OneThread), "one thread")
+    .beside(by(alone), "one thread")
 }
 
 fn cache_beside_ucx(name: &str, in_words: &str, entries: usize) -> Row {

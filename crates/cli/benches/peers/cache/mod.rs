@@ -28,9 +28,16 @@ pub(crate) enum Users {
     OneThread,
     /// Each has half of the entries, as threads have their own buffers.
     TwoThreads,
+    /// The same cache and the same half, while the other half lies idle.
+    OneOfTwoThreads,
     /// Both use all the entries.
     TwoSharingThreads,
 }
+
+/// Holds its first address. It is aligned like the library's, which keeps each one's count of
+/// users in a cache line of its own.
+#[repr(align(64))]
+struct Registration(usize);
 
 /// The hits in a second, of all threads together.
 pub(crate) fn hits_per_second(users: Users, entries: usize, software: &Software) -> Result<f64> {
@@ -54,21 +61,32 @@ pub(crate) fn hits_per_second(users: Users, entries: usize, software: &Software)
     Ok(rate)
 }
 
-fn hit_ours(cache: &Cache<usize>, users: Users, first_page: usize, entries: usize) -> Result<f64> {
+fn hit_ours(
+    cache: &Cache<Registration>,
+    users: Users,
+    first_page: usize,
+    entries: usize,
+) -> Result<f64> {
     let serves = |page: usize| {
-        let register = |bytes: Range<usize>, _| Ok::<_, Infallible>(bytes.start);
+        let register = |bytes: Range<usize>, _| Ok::<_, Infallible>(Registration(bytes.start));
         let Ok(lease) = cache.get(page..page + PAGE_BYTES, Access::ReadWrite, register);
-        *lease.registration + lease.offset == page
+        lease.registration.0 + lease.offset == page
     };
     let both = [Role::Initiator, Role::Target];
-    let roles = if users == Users::OneThread { &both[..1] } else { &both[..] };
-    if users == Users::TwoSharingThreads {
+    let roles = if matches!(users, Users::OneThread | Users::OneOfTwoThreads) {
+        &both[..1]
+    } else {
+        &both[..]
+    };
+    if matches!(users, Users::TwoSharingThreads | Users::OneOfTwoThreads) {
         fill(first_page, entries, serves)?;
     }
     let start_line = Barrier::new(roles.len());
     let run = |role: Role| {
         let (first_page, entries) = match users {
-            Users::TwoThreads => (first_page + role as usize * entries / 2 * STRIDE, entries / 2),
+            Users::TwoThreads | Users::OneOfTwoThreads => {
+                (first_page + role as usize * entries / 2 * STRIDE, entries / 2)
+            }
             _ => (first_page, entries),
         };
         let pinned = pair::pin(role);
