@@ -22,7 +22,7 @@ pub(crate) struct Figures {
 pub(crate) struct Comparison<'a> {
     pub(crate) row: &'a Row,
     pub(crate) subject: Sample,
-    /// At its best setting.
+    /// At its best setting in each round.
     pub(crate) reference: Sample,
     pub(crate) reference_name: &'a str,
     /// The subject's figure divided by the reference's, in each round.
@@ -63,19 +63,18 @@ impl Figures {
     pub(crate) fn compare<'a>(&self, row: &'a Row) -> Comparison<'a> {
         let sample = |figures: &[f64]| Sample::of(figures.iter().copied());
         let cost = |figure: f64| if row.subject.unit().is_time() { figure } else { -figure };
-        let median_cost = |run: &Run| cost(sample(&self.values[run]).median());
-        let (best, reference_name) = (row.references.iter())
-            .min_by(|(one, _), (other, _)| median_cost(one).total_cmp(&median_cost(other)))
-            .expect("every row has a reference");
-        let (subject, mut reference) = (&self.values[&row.subject], self.values[best].clone());
-        for (setting, _) in row.references.iter().filter(|_| row.best_in_each_round) {
-            for (best, &figure) in zip(&mut reference, &self.values[setting]) {
-                *best = if cost(figure) < cost(*best) { figure } else { *best };
-            }
-        }
+        let subject = &self.values[&row.subject];
+        let best_in = |round: usize| {
+            let cost_of = |run: &Run| cost(self.values[run][round]);
+            let best =
+                row.references.iter().min_by(|one, other| cost_of(one).total_cmp(&cost_of(other)));
+            let best = best.expect("every row has a reference");
+            (self.values[best][round], self.distances[best][round])
+        };
+        let (reference, distances): (Vec<_>, Vec<_>) = (0..subject.len()).map(best_in).unzip();
         let ratios: Vec<_> = zip(subject, &reference).map(|(ours, theirs)| ours / theirs).collect();
         let by_distance = [Distance::Near, Distance::Far].map(|wanted| {
-            let distances = zip(&self.distances[&row.subject], &self.distances[best]);
+            let distances = zip(&self.distances[&row.subject], &distances);
             let alike =
                 zip(&ratios, distances).filter(|(_, it)| *it == (&Some(wanted), &Some(wanted)));
             alike.map(|(&ratio, _)| ratio).collect()
@@ -85,7 +84,7 @@ impl Figures {
             by_distance,
             subject: sample(subject),
             reference: sample(&reference),
-            reference_name,
+            reference_name: &row.reference_name,
             ratios: Sample::of(ratios),
         }
     }

@@ -6,18 +6,16 @@ use crate::run::{Run, Unit};
 use crate::scale::Things;
 use crate::software::Provider;
 
-const SHM: [(Provider, &str); 2] =
-    [(Provider::Shm, "shm"), (Provider::ShmWithoutCma, "shm, no CMA")];
+const SHM: [Provider; 2] = [Provider::Shm, Provider::ShmWithoutCma];
 
 /// One ratio: the figure of `subject` divided by that of a reference in the same round.
 pub(crate) struct Row {
     pub(crate) name: String,
     pub(crate) title: String,
     pub(crate) subject: Run,
-    /// One reference at each of its settings, with their names. The one with the best median counts.
-    pub(crate) references: Vec<(Run, String)>,
-    /// The best setting is taken anew in each round, as if the reference adapted like Huygens.
-    pub(crate) best_in_each_round: bool,
+    /// One reference at each of its settings, of which the best in each round counts.
+    pub(crate) references: Vec<Run>,
+    pub(crate) reference_name: String,
     /// The worst ratio that will do: the highest for a time, and the lowest for a rate.
     pub(crate) must: Option<f64>,
     pub(crate) aim: Option<f64>,
@@ -31,7 +29,7 @@ impl Row {
             title,
             subject,
             references: Vec::new(),
-            best_in_each_round: false,
+            reference_name: String::new(),
             must: None,
             aim: None,
         }
@@ -44,12 +42,13 @@ impl Row {
     }
 
     fn beside(mut self, reference: Run, name: &str) -> Self {
-        self.references.push((reference, name.into()));
+        self.references.push(reference);
+        self.reference_name = name.into();
         self
     }
 
     fn beside_shm(self, run_on: impl Fn(Provider) -> Run) -> Self {
-        SHM.into_iter().fold(self, |row, (setting, name)| row.beside(run_on(setting), name))
+        SHM.into_iter().fold(self, |row, setting| row.beside(run_on(setting), "shm"))
     }
 
     fn must(self, ratio: f64) -> Self {
@@ -61,7 +60,7 @@ impl Row {
     }
 
     pub(crate) fn runs(&self) -> impl Iterator<Item = Run> {
-        self.references.iter().map(|&(run, _)| run).chain([self.subject])
+        self.references.iter().copied().chain([self.subject])
     }
 
     pub(crate) fn listens_everywhere(&self) -> bool {
@@ -124,7 +123,7 @@ fn beside_ring(measure: Measure) -> Row {
     let row = Row::rma("ring", "", measure, Contender::Huygens).aim(0.9);
     let beside =
         |row: Row, setting| row.beside(Run::Rma(measure, Contender::Ring(setting)), "bare ring");
-    Row { best_in_each_round: true, ..RingSetting::ALL.into_iter().fold(row, beside) }
+    RingSetting::ALL.into_iter().fold(row, beside)
 }
 
 fn through_provider(measure: Measure) -> Row {
